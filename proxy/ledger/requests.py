@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -75,12 +75,19 @@ def list_requests(
             yield from _streamed(connection, query.where(*part.conditions()))
         return
     newest: list[RowMapping] = []
-    query = query.order_by(*(each.desc() for each in _ORDER))
     for part in _parts(connection, wanted, progress, newest_first=True):
-        newest += connection.execute(query.where(*part.conditions()).limit(last - len(newest))).mappings()
+        newest += _newest(connection, query.where(*part.conditions()), last - len(newest))
         if len(newest) == last:
             break
     yield from map(shown, reversed(newest))
+
+
+def _newest(connection: Connection, query: Select[Any], count: int) -> Sequence[RowMapping]:
+    """Newest first. The kernel reads ahead only forwards, so just a part with rows to spare is searched backwards."""
+    rows = connection.execute(query.order_by(*_ORDER).limit(count)).mappings().all()
+    if len(rows) < count:
+        return rows[::-1]
+    return connection.execute(query.order_by(*(each.desc() for each in _ORDER)).limit(count)).mappings().all()
 
 
 def written_between(connection: Connection, wanted: Filter, after: int, through: int) -> Iterator[Json]:

@@ -3,14 +3,19 @@ import csv
 import io
 import json
 import signal
+from datetime import timedelta
 
 import pytest
 from click.testing import CliRunner
 
 from proxy.cli import main
 
+from ..billing import records
+from ..billing.builders import NOON, usage
 from ..conversation import Conversation
 from ..harness import COMMAND, PATIENCE_SECONDS
+
+ledger = records.ledger
 
 
 @pytest.fixture
@@ -40,6 +45,15 @@ async def test_filters_select_rows(busy):
         (["--service", "' OR 1=1 --\0"], []),
     ):
         assert await busy.json("requests", *flags) == expected, flags
+
+
+def test_a_limit_takes_the_newest_across_days(ledger):
+    times = [NOON + timedelta(days=day, seconds=second) for day in (2, 0, 1) for second in (1, 0, 0)]
+    ledger.write(*(records.message(usage(1), at=at) for at in times))
+    rows = ledger.json("requests")
+    assert len(rows) == 9
+    for limit in range(11):
+        assert ledger.json("requests", "--limit", limit) == rows[max(0, 9 - limit) :], limit
 
 
 async def test_a_rejection_for_a_damaged_block_is_among_the_lost(proxy):

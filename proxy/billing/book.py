@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from .attempts import Attempt, billed_attempts
-from .charge import Call, Charge, Item, Label
+from .charge import Call, Charge, Label
 from .contract import Prices
 from .model_ids import canonical_model
 from .published import Published
@@ -37,18 +37,9 @@ class PriceBook:
         """Every model that has a rate on some day."""
         return sorted(self._published.models() | {rate.model for rate in self._contract.rates})
 
-    def rates(
-        self,
-        model: str,
-        day: date,
-        *,
-        platform: str = "anthropic",
-        fast: bool = False,
-        batch: bool = False,
-        regional: bool = False,
-    ) -> tuple[Rates, ...]:
-        """A model's rates on a UTC day, one for each prompt tier, shortest prompts first. Empty if unknown."""
-        return self._card(model, day, platform, fast, batch, regional)
+    def base_rates(self, model: str, day: date, *, batch: bool) -> Rates | None:
+        """A model's rates on a UTC day on the Claude API, for a short prompt at standard speed, in no region."""
+        return next(iter(self._card(model, day, "anthropic", False, batch, False)), None)
 
     def price(self, call: Call) -> Charge:
         """What the call cost. Nothing that upstream put in `usage` makes this raise."""
@@ -81,21 +72,6 @@ class PriceBook:
         version = version_of(versions) if len(versions) > 1 else next(iter(versions), None)
         return Charge(nano, _label(call, usage, whole), _thinking(usage, answer_output, answer_rates, nano), version)
 
-    def itemize(self, call: Call) -> list[Item]:
-        """A charge by attempt, summing to its amount; empty if nothing is billed, or it has no amount.
-
-        The Admin API files an advisor's or a declined model's tokens under that model, and so must a reconciliation.
-        """
-        if self.price(call).price_version is None or call.usage is None:
-            return []
-        items, total = [], 0
-        for attempt in billed_attempts(call, call.usage)[0]:
-            rates = self.rates_for(call, attempt)
-            assert rates and attempt.model, "the call has a price"
-            before, total = total, total + (rates.atto_usd(attempt.tokens) or 0)
-            items.append(Item(canonical_model(attempt.model), attempt.tokens, to_nano(total) - to_nano(before)))
-        return items
-
     def rates_for(self, call: Call, attempt: Attempt) -> Rates | None:
         """The rates at which one attempt of a call is billed."""
         if attempt.model is None or len(attempt.model) > _LONGEST_MODEL_ID:
@@ -119,6 +95,7 @@ class PriceBook:
     def _resolve(
         self, model: str, day: date, platform: str, fast: bool, batch: bool, regional: bool
     ) -> tuple[Rates, ...]:
+        """One for each prompt tier, shortest prompts first. Empty if unknown."""
         model = canonical_model(model)
         tiers: dict[int, dict[str, Decimal]] = {}
         search: dict[str, Decimal] = {}

@@ -5,8 +5,6 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from .tokens import Tokens
-
 _BILLED_KINDS = ("message", "batch_item")
 _NEVER_RAN = ("upstream_error", "unreachable", "refused")
 
@@ -55,14 +53,6 @@ class Call(NamedTuple):
             return False
         # A cut call's status may be the proxy's own, and then says nothing of what upstream ran.
         return self.outcome != "completed" or self.status is None or self.status < 300
-
-
-class Item(NamedTuple):
-    """One billed attempt of a call."""
-
-    model: str
-    tokens: Tokens
-    nano_usd: int
 
 
 class Charge(NamedTuple):

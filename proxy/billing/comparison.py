@@ -26,10 +26,9 @@ class LedgerLine(NamedTuple):
 
 
 class UnsettledBatch(NamedTuple):
-    """A batch whose results the proxy has not read."""
+    """A batch whose results the proxy has not read. Until it does, the batch's models are unknown."""
 
     created: date
-    model: str | None = None  # None if unknown or mixed
     workspace: str | None = None
 
 

@@ -9,11 +9,11 @@ from .book import PriceBook
 from .charge import Label
 from .comparison import Cell, Grain, LedgerLine, MoneyGap, TokenGap
 from .gaps import Cause, apportion, split_money
+from .rates import ATTO_PER_NANO
 from .tokens import Tokens
 
 # What each kind usually costs beside the others. It only shares out a billed amount where a model has no rates.
 _USUAL_WEIGHTS = Tokens(input=20, output=100, cache_read=2, cache_write_5m=25, cache_write_1h=40, web_search=50_000)
-_ATTO_PER_NANO = 10**9
 # Each request is rounded on its own, so two ways to the same sum can differ by this little.
 _ROUNDING_NANO = 10_000
 
@@ -93,11 +93,11 @@ def _split(
         return alike, bool(worth)
     # The ledger's tokens may be above the base rate: fast mode, a region, a long prompt. Those in a gap are either like
     # them or plain. The reading that leaves less to be called a price difference is taken.
-    plain = split_money(billed, recorded, recorded * _ATTO_PER_NANO, worth)
+    plain = split_money(billed, recorded, recorded * ATTO_PER_NANO, worth)
     left_alike, left_plain = (abs(parts.get(Cause.PRICE, 0)) for parts in (alike, plain))
     return alike if left_alike <= left_plain else plain, abs(left_alike - left_plain) > _ROUNDING_NANO
 
 
 def _at_base_rate(book: PriceBook, cell: Cell, batch: bool, tokens: Tokens) -> int | None:
-    card = book.rates(cell.model, cell.day, batch=batch) if cell.model else ()
-    return card[0].atto_usd(tokens) if card else None
+    rates = book.base_rates(cell.model, cell.day, batch=batch) if cell.model else None
+    return rates.atto_usd(tokens) if rates else None

@@ -9,12 +9,12 @@ from typing import Self
 
 from .tokens import Tokens
 
-_ATTO_PER_NANO = 10**9
+ATTO_PER_NANO = 10**9
 
 
 def to_nano(atto: int) -> int:
     """Round half up."""
-    return (atto + _ATTO_PER_NANO // 2) // _ATTO_PER_NANO
+    return (atto + ATTO_PER_NANO // 2) // ATTO_PER_NANO
 
 
 def version_of(parts: Iterable[object]) -> str:
@@ -26,18 +26,18 @@ class Rates:
     """One model's prices for prompts of more than `prompt_over` tokens, with every factor applied."""
 
     prompt_over: int
-    usd: Mapping[str, Decimal]  # by field of Tokens: per million tokens, or per thousand searches. Unknown is absent
     version: str
     _atto: tuple[int, ...]
     _unknown: tuple[int, ...]
 
     @classmethod
     def from_usd(cls, prompt_over: int, usd: Mapping[str, Decimal]) -> Self:
+        """`usd` is by field of `Tokens`: per million tokens, or per thousand searches. An unknown price is absent."""
         atto = tuple(
             round(Fraction(usd.get(kind, 0)) * (10**15 if kind == "web_search" else 10**12)) for kind in Tokens._fields
         )
         unknown = tuple(index for index, kind in enumerate(Tokens._fields) if kind not in usd)
-        return cls(prompt_over, usd, version_of((*atto, unknown)), atto, unknown)
+        return cls(prompt_over, version_of((*atto, unknown)), atto, unknown)
 
     def atto_usd(self, tokens: Tokens) -> int | None:
         """The cost of these tokens, or None if any is of a kind that has no price."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 
-from .admin_reports import CostLine, Report, ReportError, UsageLine
+from .admin_reports import CostLine, Report, UsageLine
 from .book import PriceBook
 from .charge import Label
 from .comparison import Cell, Grain, LedgerLine, MoneyGap, Reconciliation, TokenGap, UnsettledBatch
@@ -26,8 +26,6 @@ def reconcile(
     Pass only traffic that Anthropic bills itself. Lines of the day before show which batches ran into the period.
     """
     notes = [*usage.notes, *(costs.notes if costs else ())]
-    if not usage.days:
-        raise ReportError("; ".join(["the usage report covers no whole UTC day", *notes]))
     recorded: dict[date, list[LedgerLine]] = defaultdict(list)
     notional = 0
     for line in ledger:
@@ -134,4 +132,4 @@ def _may_hold(grain: Grain, cell: Cell, batch: UnsettledBatch) -> bool:
     # A batch runs for up to 24 hours, so its items may be billed on the next day.
     if not 0 <= (cell.day - batch.created).days <= 1:
         return False
-    return cell == grain.cell(cell.day, batch.model or cell.model, batch.workspace or cell.workspace)
+    return cell == grain.cell(cell.day, cell.model, batch.workspace or cell.workspace)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, date
 from operator import add
 
-from .attempts import billed_attempts
+from .attempts import Attempt, billed_attempts
 from .book import PriceBook
 from .charge import Call, Label
 from .comparison import LedgerLine
@@ -53,10 +53,14 @@ class Tally:
             return []
         shares = {0: amount}
         if len(attempts) > 1:
-            # These are the items' own amounts, unless prices have changed since the row was priced.
-            weights = dict(enumerate(item.nano_usd for item in self._book.itemize(call)))
+            # These are the attempts' own amounts, unless prices have changed since the row was priced.
+            weights = {number: self._worth(call, attempt) for number, attempt in enumerate(attempts)}
             shares = apportion(amount, weights) if any(weights.values()) else shares
         return [(attempt.model, attempt.tokens, shares.get(number, 0)) for number, attempt in enumerate(attempts)]
+
+    def _worth(self, call: Call, attempt: Attempt) -> int:
+        rates = self._book.rates_for(call, attempt)
+        return (rates.atto_usd(attempt.tokens) if rates else None) or 0
 
     def lines(self) -> list[LedgerLine]:
         """A prompt that was never counted is taken to be at most the day's largest on that model."""

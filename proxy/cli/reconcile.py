@@ -82,7 +82,7 @@ def reconcile(
             start, stop = (datetime.combine(day, time.min, UTC) for day in days)
             lines = _ledger_lines(connection, prices, start, stop, organization)
             unsettled = batches.unsettled(connection, start, stop)
-        waiting = [UnsettledBatch(batch["created_at"].date(), None, batch["workspace"]) for batch in unsettled]
+        waiting = [UnsettledBatch(batch["created_at"].date(), batch["workspace"]) for batch in unsettled]
         result = reconciliation.reconcile(prices, lines, waiting, usage, costs)
     except ReportError as error:
         raise SetupError(cell(error)) from None

@@ -1,11 +1,12 @@
 import subprocess
 import sys
-from datetime import UTC, date, datetime, timedelta, timezone
-from decimal import Decimal
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
 from proxy.billing.charge import Charge, Hop, Label
+from proxy.billing.rates import to_nano
+from proxy.billing.tokens import Tokens
 
 from .builders import DAY, M, call, usage, usd
 
@@ -113,7 +114,6 @@ def test_an_amount_is_rounded_once(book):
     entry = usage(short=1, type="message")
     twice = call("claude-haiku-5-5", {"iterations": [entry, entry]}, kind="batch_item")
     assert book.price(twice).nano_usd == 125
-    assert [item.nano_usd for item in book.itemize(twice)] == [63, 62]
 
 
 def test_iterations_replace_the_top_level_counts(book):
@@ -126,7 +126,6 @@ def test_an_advisor_is_billed_at_its_own_standard_rate_and_searches_once(book):
     entries = [usage(M, type="message"), usage(M, type="advisor_message", model=FABLE), usage(M, type="message")]
     used = usage(2 * M, iterations=entries, speed="fast", server_tool_use={"web_search_requests": 100})
     assert priced(book, "claude-opus-5-5", used) == exact("27")
-    assert [item.nano_usd for item in book.itemize(call("claude-opus-5-5", used))] == [usd(n) for n in (8, 10, 8, 1)]
 
 
 def test_a_deployment_name_is_priced_as_the_model_that_answered(book):
@@ -213,7 +212,6 @@ def test_a_refusal_late_in_a_tool_loop_is_billed(book):
 )
 def test_an_unknown_model_is_never_priced_by_part_of_its_name(book, model):
     assert book.price(call(model, usage(M))) == UNPRICED
-    assert book.itemize(call(model, usage(M))) == []
     advised = [usage(M, type="message"), usage(M, type="advisor_message", model=model)]
     assert book.price(call(OPUS, {"iterations": advised})) == UNPRICED
 
@@ -293,9 +291,8 @@ def test_the_version_follows_the_rates_and_nothing_else(book):
 
 
 def test_the_rates_of_a_model_on_a_day(book):
-    tiers = book.rates("claude-haiku-5-5", DAY, batch=True)
-    assert [(t.prompt_over, t.usd["output"]) for t in tiers] == [(0, Decimal("0.25")), (100_000, Decimal("1.25"))]
-    assert book.rates("claude-next", date(2027, 1, 1)) == ()
+    assert to_nano(book.base_rates("claude-haiku-5-5", DAY, batch=True).atto_usd(Tokens(output=M))) == usd("0.25")
+    assert book.base_rates("claude-next", DAY, batch=False) is None
     assert {"claude-mythos-5-1", OPUS} <= set(book.models())
 
 

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.billing.charge import Hop, Label
+from proxy.billing.tally import Tally
 
 from .builders import NOON, call, usage
 
@@ -74,7 +75,11 @@ def test_iterations_cost_what_they_would_as_separate_calls(book, entries):
     whole = call("claude-opus-5", {"iterations": [usage(*counts, model=name) for name, counts in entries]})
     apart = [book.price(call(name, usage(*counts))).nano_usd for name, counts in entries]
     assert book.price(whole)[:2] == (sum(apart), Label.EXACT)
-    assert [item.nano_usd for item in book.itemize(whole)] == apart
+    together, alone = Tally(book), Tally(book)
+    together.add(whole, None, Label.EXACT, sum(apart), False)
+    for (name, counts), amount in zip(entries, apart, strict=True):
+        alone.add(call(name, usage(*counts)), None, Label.EXACT, amount, False)
+    assert together.lines() == alone.lines()
 
 
 @SEEDED

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from proxy.billing.admin_reports import ReportError, read_cost_report, read_usage_report
+from proxy.billing.admin_reports import read_cost_report, read_usage_report
 from proxy.billing.charge import Label
 from proxy.billing.comparison import LedgerLine, UnsettledBatch
 from proxy.billing.gaps import Cause
@@ -48,7 +48,7 @@ def test_four_planted_gaps_land_in_their_classes(book):
         used(1_500_000, 1_100_000, model=FABLE),  # a service that calls the API directly
     ]
     costs = [cost("2700"), cost("1270.002", SONNET), cost("600", HAIKU), cost("350", HAIKU), cost("5600", FABLE)]
-    result = compare(book, ledger, usage, costs, [UnsettledBatch(DAY, HAIKU)])
+    result = compare(book, ledger, usage, costs, [UnsettledBatch(DAY)])
 
     assert {gap.cell.model: gap.parts for gap in result.tokens if gap.parts} == {
         SONNET: {Cause.ABORTED: Tokens(0, 50_000)},
@@ -94,10 +94,7 @@ def test_an_abort_before_any_response_explains_a_prompt_in_any_workspace(book):
     assert (gap.cell.workspace, gap.parts, gap.estimated) == ("wrkspc_a", {Cause.ABORTED: Tokens(2000, 500)}, True)
 
 
-@pytest.mark.parametrize(
-    "batch",
-    [UnsettledBatch(DAY - timedelta(days=2)), UnsettledBatch(DAY, SONNET), UnsettledBatch(DAY, OPUS, "wrkspc_b")],
-)
+@pytest.mark.parametrize("batch", [UnsettledBatch(DAY - timedelta(days=2)), UnsettledBatch(DAY, "wrkspc_b")])
 def test_an_unrelated_batch_excuses_nothing(book, batch):
     (gap,) = compare(book, [], [used(M, tier="batch", space="wrkspc_a")], unsettled=[batch]).tokens
     assert gap.parts == {Cause.BYPASSED: Tokens(M)}
@@ -204,8 +201,6 @@ def test_only_days_in_the_reports_are_compared(book):
     result = reconcile(book, [line(Tokens(M), "5")._replace(day=tomorrow.date())], [], usage, costs)
     assert ([gap.cell.day for gap in result.tokens], result.money) == ([DAY], [])
     assert [note[-10:] for note in result.notes] == ["2027-01-01", "2027-01-02"]
-    with pytest.raises(ReportError, match="no whole UTC day"):
-        reconcile(book, [], [], read_usage_report([("u", page(bucket(width=timedelta(hours=1))))]))
 
 
 def test_parts_always_sum_to_the_gap_and_nothing_is_lost(book):
@@ -230,7 +225,7 @@ def test_parts_always_sum_to_the_gap_and_nothing_is_lost(book):
         usage = some(lambda model, space: used(*counts(), model, rng.choice(("standard", "batch", None)), space))
         kinds = ("tokens", "tokens", "web_search", "code_execution", None)
         costs = some(lambda model, space, kinds=kinds: cost(str(rng.randrange(-9, M)), model, rng.choice(kinds), space))
-        result = compare(book, ledger, usage, costs, some(lambda model, space: UnsettledBatch(DAY, model, space)))
+        result = compare(book, ledger, usage, costs, some(lambda _, space: UnsettledBatch(DAY, space)))
 
         for gap in result.tokens:
             assert sum_tokens(gap.parts.values()) == gap.reported.minus(gap.recorded)

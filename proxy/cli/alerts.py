@@ -10,19 +10,16 @@ from typing import Any
 
 import click
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 from ..alerts.records import Silence
 from ..ledger import alert_outbox, alert_state
 from ..ledger.alert_local import LocalStore
-from ..ledger.data_dir import DataDir
-from ..ledger.database import Database, describe
 from ..problems import SetupError
 from ..settings import Settings
 from ..wire.values import Json
 from . import options
 from .output import Column, Printer, note, print_document
-from .reading import ledger_if_any, open_ledger
+from .reading import ledger_if_any, open_database, open_ledger
 
 _LONGEST_SILENCE = timedelta(days=31)
 _SECTIONS = {
@@ -149,12 +146,8 @@ def unsilence(settings: Settings, silence_id: str) -> None:
 def _changing(settings: Settings) -> Iterator[Connection]:
     with open_ledger(settings):
         pass  # it names what is wrong with a ledger that is missing or of another release
-    with contextlib.closing(Database(settings.database_url, DataDir(settings.data_dir).sqlite)) as database:
-        try:
-            with database.writing() as connection:
-                yield connection
-        except (DBAPIError, OSError) as error:
-            raise SetupError(f"cannot write to the ledger in {database.name}: {describe(error)}") from None
+    with open_database(settings, "write to") as database, database.writing() as connection:
+        yield connection
 
 
 @alerts.command("test")

@@ -1,7 +1,6 @@
 """`thinkledger db`: looking after the ledger."""
 
 import contextlib
-import sqlite3
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -9,7 +8,6 @@ from pathlib import Path
 
 import click
 from sqlalchemy import Connection, func, select
-from sqlalchemy.exc import DBAPIError
 
 from ..billing.book import PriceBook
 from ..binding.digests import derive_key
@@ -17,7 +15,7 @@ from ..binding.models import ModelTable
 from ..health import Health, Trouble
 from ..ledger import captures, copying, journal, set_aside
 from ..ledger.data_dir import DataDir, InUseError, key_check
-from ..ledger.database import Database, describe
+from ..ledger.database import Database
 from ..ledger.deletion import Deletion, cutoff
 from ..ledger.ingest import IngestSetup
 from ..ledger.schema import REVISION, exchanges
@@ -28,6 +26,7 @@ from ..words import counted
 from . import options
 from .output import note
 from .progress import Progress
+from .reading import open_database
 
 # Neither database's lock is fair, so a running server needs a gap in which to take it.
 _GAP_SECONDS = 0.01
@@ -42,7 +41,7 @@ def db() -> None:
 @options.with_settings()
 def upgrade(settings: Settings) -> None:
     """Create the ledger's tables, or bring them up to this release. `serve` does the same when it starts."""
-    with _opened(settings, "upgrade") as database:
+    with open_database(settings, "upgrade") as database:
         if not settings.database:
             DataDir(settings.data_dir).create()
         database.migrate()
@@ -53,7 +52,7 @@ def upgrade(settings: Settings) -> None:
 @options.with_settings()
 def flush(settings: Settings) -> None:
     """Write the records that a stopped or killed server left in its journal."""
-    with _opened(settings, "write to") as database:
+    with open_database(settings, "write to") as database:
         print(f"Wrote {counted(_flush(settings, database), 'record')} from the journal to {database.name}.")
 
 
@@ -66,7 +65,7 @@ def backup(settings: Settings, file: Path) -> None:
         raise SetupError(f"{file} exists; name a new file")
     if not file.parent.is_dir():
         raise SetupError(f"there is no directory {file.parent}")
-    with _opened(settings, "back up") as database:
+    with open_database(settings, "back up") as database:
         with database.reading() as connection:
             database.check_revision(connection, older_too=True)
         copying.back_up(database, file, Progress("Backing up", "pages"))
@@ -82,7 +81,7 @@ def backup(settings: Settings, file: Path) -> None:
 def copy(settings: Settings, url: str) -> None:
     """Copy a SQLite ledger to the empty PostgreSQL database at URL (or TARGET_DATABASE_URL). Stop serving first."""
     data_dir = DataDir(settings.data_dir)
-    with _opened(settings, "copy") as source, contextlib.closing(Database(url, data_dir.sqlite)) as target:
+    with open_database(settings, "copy") as source, contextlib.closing(Database(url, data_dir.sqlite)) as target:
         if not source.file or target.file:
             raise SetupError(f"`copy` goes from SQLite to PostgreSQL, and not from {source.name} to {target.name}")
         _flush(settings, source)
@@ -98,7 +97,7 @@ def copy(settings: Settings, url: str) -> None:
 def prune(settings: Settings) -> None:
     """Delete now what has outlived `[retention]`. A server does so once a day. Give this the server's settings."""
     now, retention = datetime.now(UTC), settings.retention
-    with _opened(settings, "prune") as database, _checked(database):
+    with open_database(settings, "prune") as database, _checked(database):
         run = _finish(database, Deletion(lambda new: new.expire(retention, now)), "Pruning")
     for what, days in (("Block records", retention.days_of_blocks), ("Requests", retention.cost_days)):
         print(f"{what} are kept {f'from {start:%Y-%m-%d}' if (start := cutoff(days, now)) else 'for ever'}.")
@@ -111,7 +110,7 @@ def prune(settings: Settings) -> None:
 @options.with_settings()
 def erase(settings: Settings, service: str, yes: bool) -> None:
     """Delete all that SERVICE has left so far: requests, costs, findings, alerts and captured content."""
-    with _opened(settings, "erase from") as database:
+    with open_database(settings, "erase from") as database:
         with _checked(database) as connection:
             count = connection.scalar(select(func.count()).where(exchanges.c.service == service)) or 0
         if not yes:
@@ -127,15 +126,6 @@ def erase(settings: Settings, service: str, yes: bool) -> None:
         with database.writing() as connection:
             captures.empty_log(connection)
     print(f"Erased {counted(run.rows, 'request')} of {service!r}, and {counted(run.records, 'block record')}.")
-
-
-@contextlib.contextmanager
-def _opened(settings: Settings, verb: str) -> Iterator[Database]:
-    with contextlib.closing(Database(settings.database_url, DataDir(settings.data_dir).sqlite)) as database:
-        try:
-            yield database
-        except (DBAPIError, OSError, sqlite3.Error) as error:
-            raise SetupError(f"cannot {verb} the ledger in {database.name}: {describe(error)}") from None
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import textwrap
 import click
 
 from ..ledger import explanation
+from ..ledger.requests import blocks_sent
 from ..problems import SetupError
 from ..settings import Settings
 from ..wire.values import Json
@@ -161,10 +162,6 @@ def _client(request: Json) -> str:
     return f", from {request['client']} {request['client_version'] or ''}".rstrip() if request["client"] else ""
 
 
-def _sent(request: Json) -> int:
-    return int((request["thinking_sent"] or 0) + (request["redacted_sent"] or 0))
-
-
 def _some(paths: list[str]) -> str:
     return ", ".join(paths[:_BLOCKS_SHOWN]) + f" and {len(paths) - _BLOCKS_SHOWN:,} more" * (len(paths) > _BLOCKS_SHOWN)
 
@@ -178,7 +175,7 @@ def _causes(causes: list[Json]) -> str:
 
 
 def _retry(rejected: Json, retry: Json) -> str:
-    blocks = f"{_sent(retry)} of the rejected request's {counted(_sent(rejected), 'thinking block')}"
+    blocks = f"{blocks_sent(retry)} of the rejected request's {counted(blocks_sent(rejected), 'thinking block')}"
     return f"{_result(retry)}; it carried {blocks}"
 
 

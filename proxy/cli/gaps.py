@@ -11,7 +11,8 @@ from ..billing.tokens import Tokens
 from ..ledger.requests import dollars
 from ..wire.values import Json
 from .amounts import rounded
-from .output import Column, Printer
+from .output import Column
+from .sections import print_section
 
 USD = "usd"
 _FIGURES = ["reported", "recorded", "difference", *(cause.value for cause in Cause)]
@@ -93,9 +94,7 @@ def print_tables(gaps: list[Gap]) -> None:
         columns = [Column("MODEL", "model"), *[Column("KIND", "measure")] * (not is_money)]
         columns += [Column(name.upper().replace("_", " "), partial(_cell, name), right=True) for name in names]
         columns.append(Column("", lambda row: "split is an estimate" * row["estimated"]))
-        if some := [row for row in rows if (row["measure"] == USD) == is_money]:
-            print(f"\n{title}")
-            Printer("table", (), columns).print(some)
+        print_section(title, columns, [row for row in rows if (row["measure"] == USD) == is_money])
     print()
     print("\n".join(f"{cause.replace('_', ' ')}: {_MEANINGS[cause]}" for cause in causes) or "No differences.")
 

@@ -1,6 +1,7 @@
-"""Opening the ledger for a command that only reads, whether or not a server is running."""
+"""Opening the ledger for a command, whether or not a server is running."""
 
 import contextlib
+import sqlite3
 import time
 from collections.abc import Iterator
 
@@ -19,21 +20,32 @@ from .output import note
 _CATCH_UP_SECONDS = 0.6
 
 
+def _database(settings: Settings) -> contextlib.AbstractContextManager[Database]:
+    return contextlib.closing(Database(settings.database_url, DataDir(settings.data_dir).sqlite))
+
+
+@contextlib.contextmanager
+def open_database(settings: Settings, verb: str, advice: str = "") -> Iterator[Database]:
+    """For a command that writes. A failure is told as "cannot `verb` the ledger", with `advice` after its cause."""
+    with _database(settings) as database:
+        try:
+            yield database
+        except (DBAPIError, OSError, sqlite3.Error) as error:
+            raise SetupError(f"cannot {verb} the ledger in {database.name}: {describe(error)}{advice}") from None
+
+
 @contextlib.contextmanager
 def open_ledger(settings: Settings) -> Iterator[Connection]:
-    data_dir = DataDir(settings.data_dir)
-    database = Database(settings.database_url, data_dir.sqlite)
-    try:
-        _mention_waiting(data_dir)
-        with database.reading() as connection:
-            database.check_revision(connection)
-            yield connection
-    except DBAPIError as error:
-        raise SetupError(f"cannot read the ledger in {database.name}: {describe(error)}") from None
-    except PermissionError as error:
-        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
-    finally:
-        database.close()
+    with _database(settings) as database:
+        try:
+            _mention_waiting(DataDir(settings.data_dir))
+            with database.reading() as connection:
+                database.check_revision(connection)
+                yield connection
+        except DBAPIError as error:
+            raise SetupError(f"cannot read the ledger in {database.name}: {describe(error)}") from None
+        except PermissionError as error:
+            raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from .amounts import rounded, rounded_to_sum
 from .months import period_or_month
 from .output import Column, Printer, note, print_document
 from .reading import ledger_if_any
+from .sections import print_section
 
 _BATCHES_LISTED = 10
 _LOSS_FIELDS = (
@@ -111,7 +112,7 @@ def report(settings: Settings, by: list[str], form: str, **filters: Any) -> None
         Printer(form, [*by, *figures(Counter())], ()).print(lines)
     elif lines:
         _print_table(by, lines, total)
-        _print_section("Lost thinking (an estimate; already part of what was paid)", _LOSS_COLUMNS, lost)
+        print_section("Lost thinking (an estimate; already part of what was paid)", _LOSS_COLUMNS, lost)
         print_unsettled(costs.unsettled)
     elif connection:
         note("No requests match.")
@@ -129,7 +130,7 @@ def _print_table(by: list[str], lines: list[Json], total: Json) -> None:
     rows.append({"label": "unpriced", "usd": None, "count": total["unpriced_requests"]})
     rows.append({"label": "unsettled", "usd": None, "count": total["unsettled_items"]})
     columns = [Column("LABEL", "label"), Column("REQUESTS", "count", right=True), Column("USD", "usd", right=True)]
-    _print_section("How far the total can be trusted", columns, rows)
+    print_section("How far the total can be trusted", columns, rows)
     if Decimal(total["notional_usd"]):
         print("Notional amounts are part of the total, and on no per-token invoice.")
     if total["unpriced_requests"]:
@@ -138,12 +139,6 @@ def _print_table(by: list[str], lines: list[Json], total: Json) -> None:
 
 def print_unsettled(batches: list[Json]) -> None:
     title = "Unsettled batches (download their results through the proxy to bill them)"
-    _print_section(title, _BATCH_COLUMNS, batches[:_BATCHES_LISTED])
+    print_section(title, _BATCH_COLUMNS, batches[:_BATCHES_LISTED])
     if (more := len(batches) - _BATCHES_LISTED) > 0:
         print(f"... and {more:,} more. --format json lists them all.")
-
-
-def _print_section(title: str, columns: Sequence[Column], rows: list[Json]) -> None:
-    if rows:
-        print(f"\n{title}")
-        Printer("table", (), columns).print(rows)

@@ -1,18 +1,13 @@
 """`thinkledger reprice`."""
 
-import contextlib
 from datetime import datetime
 
 import click
-from sqlalchemy.exc import DBAPIError
 
 from ..billing.book import PriceBook
 from ..billing.model_ids import canonical_model
 from ..ledger import repricing
-from ..ledger.data_dir import DataDir
-from ..ledger.database import Database, describe
 from ..ledger.requests import dollars
-from ..problems import SetupError
 from ..settings import Settings
 from ..words import counted
 from . import options
@@ -20,7 +15,7 @@ from .amounts import rounded
 from .months import period_or_month
 from .output import Column, Printer, note, print_document
 from .progress import Progress
-from .reading import open_ledger
+from .reading import open_database, open_ledger
 
 _HISTORY_COLUMNS = (
     Column("REPRICED (UTC)", "repriced_at"),
@@ -50,15 +45,9 @@ def reprice(
             if not Printer(form, repricing.HISTORY_FIELDS, _HISTORY_COLUMNS).print(changes) and form == "table":
                 note("No request has been repriced.")
             return
-        with contextlib.closing(Database(settings.database_url, DataDir(settings.data_dir).sqlite)) as database:
-            target, prices = None if dry_run else database, PriceBook(settings.prices)
-            try:
-                summary = repricing.reprice(reader, target, prices, since, until, Progress("Repricing"))
-            except (DBAPIError, OSError) as error:
-                raise SetupError(
-                    f"cannot reprice the ledger in {database.name}: {describe(error)}. "
-                    "What is done stays done; run the command again to finish"
-                ) from None
+        with open_database(settings, "reprice", ". What is done stays done; run the command again to finish") as ledger:
+            target, prices = None if dry_run else ledger, PriceBook(settings.prices)
+            summary = repricing.reprice(reader, target, prices, since, until, Progress("Repricing"))
 
     known = {*PriceBook().models(), *map(canonical_model, filter(None, summary.models))}
     for name in settings.prices.matching_none_of(known):

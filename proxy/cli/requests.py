@@ -9,11 +9,12 @@ import click
 from sqlalchemy import Connection
 
 from ..exchange import Outcome
-from ..ledger.requests import FIELDS, Filter, latest_seq, list_requests, written_between
+from ..ledger.requests import FIELDS, Filter, blocks_sent, latest_seq, list_requests, written_between
 from ..settings import Settings
 from ..wire.routes import Kind
 from ..wire.values import Json, mappings
 from . import options
+from .amounts import rounded
 from .output import Column, Printer, note
 from .progress import Progress
 from .reading import ledger_if_any, open_ledger
@@ -51,7 +52,7 @@ def _prompt(row: Json) -> int | None:
 def _blocks(row: Json) -> str:
     if row["predicted"] is None:
         return f"not judged: {row['not_analysed']}"
-    sent = (row["thinking_sent"] or 0) + (row["redacted_sent"] or 0)
+    sent = blocks_sent(row)
     reported = [each.get("path") for each in mappings(row["reported"])]
     counts = ((row["lost_blocks"], "lost"), (sum(path not in reported for path in row["undecided"]), "undecided"))
     summary = ", ".join(f"{count} {what}" for count, what in counts if count) or (f"{sent} sent" if sent else "")
@@ -70,7 +71,7 @@ COLUMNS = (
     Column("PROMPT", _prompt, right=True),
     Column("OUTPUT", _output, right=True),
     Column("THINKING", "thinking_tokens", right=True),
-    Column("USD", lambda row: row["cost_usd"] and row["cost_usd"][:-5], right=True),
+    Column("USD", lambda row: rounded(row["cost_usd"]), right=True),
     Column("THINKING BLOCKS", _blocks),
 )
 

@@ -1,4 +1,4 @@
-"""The parts that the reports of `forecast` and `check` are made of."""
+"""The parts that a report of several tables is made of."""
 
 import textwrap
 from collections.abc import Sequence

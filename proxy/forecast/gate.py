@@ -14,7 +14,7 @@ from ..binding.models import ModelTable
 from ..binding.turn_findings import NEVER_RETURNED
 from ..exchange import Outcome
 from ..ledger import findings, verdicts
-from ..ledger.requests import Filter
+from ..ledger.requests import Filter, blocks_sent
 from ..ledger.schema import exchanges
 from ..wire.routes import Kind
 from ..wire.values import Json, mapping, mappings
@@ -106,7 +106,7 @@ def _exercised(connection: Connection) -> dict[str, int]:
     counts = Counter(dict.fromkeys((*_COUNTS, *FEATURES), 0))
     for each in connection.execute(query, execution_options={"yield_per": 1000}):
         verdict = verdicts.load(each.verdict)
-        sent = (each.thinking_sent or 0) + (each.redacted_sent or 0)
+        sent = blocks_sent(each._mapping)
         # A thread's earlier blocks are held by the API, and not sent.
         held = each.details.get("thread") == "continue" and each.parent_produced
         steps = [part.get("type") for part in mappings(mapping(each.usage).get("iterations"))]

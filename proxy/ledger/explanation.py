@@ -17,7 +17,7 @@ from .captures import load_capture
 from .differences import difference
 from .findings import CONFIRMED
 from .lookups import KEYS_PER_QUERY, load_messages, load_origins
-from .requests import find_request, shown
+from .requests import blocks_sent, find_request, shown
 from .retries import rejected_before, retry_of
 from .schema import exchanges, incident_blocks, incidents
 
@@ -54,7 +54,6 @@ class _Explainer:
     def summary(self) -> str:
         """The answer in a sentence. It calls a request sound only on the API's word."""
         row, verdict = self._row, self._verdict
-        sent = (row["thinking_sent"] or 0) + (row["redacted_sent"] or 0)
         if row["kind"] == Kind.OTHER:
             return "This is not a Messages request, so it has no thinking to judge."
         if row["kind"] == Kind.BATCH_ITEM:
@@ -65,7 +64,7 @@ class _Explainer:
             return " ".join(dict.fromkeys(self._glossary.advice(f.cause, f.kind).what for f in verdict.findings))
         if self.false_alarms():
             return "The API kept thinking that the proxy expected it to remove."
-        if not sent and not self._signatures:
+        if not blocks_sent(row) and not self._signatures:
             return "This request carried no thinking blocks."
         if isinstance(row["reported"], list):
             return "No thinking was lost: the API's report lists no dropped block."

@@ -4,7 +4,7 @@ Only time is indexed, since every index slows the writer. So a page looks at a b
 filter leaves it short, it says how far back it looked.
 """
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 from ..wire.values import Json
 from .requests import Filter, shown
 from .schema import exchanges, totals
+from .totals import SPANS
 
 PAGE_ROWS = 50
 SEARCHED_ROWS = 20_000
@@ -60,7 +61,7 @@ def page_of_requests(connection: Connection, wanted: Filter, before: Cursor | No
 def _last_active(connection: Connection, service: str, before: Cursor | None) -> datetime | None:
     """A time after which the service has no rows to show. The totals tell, so a quiet stretch need not be searched."""
     column, end = totals.c, None
-    for span, length in (("day", timedelta(days=1)), ("hour", timedelta(hours=1))):
+    for span, length in SPANS.items():
         query = select(column.start).where(column.span == span, column.service == service, column.requests > 0)
         if limits := [each for each in (end, before and before.started_at) if each]:
             query = query.where(column.start <= min(limits))

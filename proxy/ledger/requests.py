@@ -164,6 +164,10 @@ def shown(row: Mapping[Any, Any]) -> Json:
     return fields
 
 
+def blocks_sent(row: Mapping[Any, Any]) -> int:
+    return int((row["thinking_sent"] or 0) + (row["redacted_sent"] or 0))
+
+
 def dollars(nano: int | None) -> str | None:
     if nano is None:
         return None

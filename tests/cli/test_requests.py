@@ -56,6 +56,11 @@ def test_a_limit_takes_the_newest_across_days(ledger):
         assert ledger.json("requests", "--limit", limit) == rows[max(0, 9 - limit) :], limit
 
 
+def test_the_table_rounds_an_amount_as_a_report_does(ledger):
+    ledger.write(records.message(usage(19)))  # $0.000095
+    assert [" 0.0001" in ledger.run(command).stdout for command in ("requests", "report")] == [True, True]
+
+
 async def test_a_rejection_for_a_damaged_block_is_among_the_lost(proxy):
     chat = await Conversation(proxy).turns(1)
     chat.messages[1]["content"][0]["signature"] += "x"

@@ -1,10 +1,14 @@
-"""A bounded cache that is cheap enough for the hot path."""
+"""A bounded cache that is cheap enough for the hot path, and the ageing that keeps it far below its bound."""
 
-from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+_QUIET_SECONDS = 60
+_LONGEST_GENERATION_SECONDS = 300
+_FEW_ENTRIES = 2_000
 
 
 class Cache(Generic[K, V]):
@@ -25,27 +29,55 @@ class Cache(Generic[K, V]):
         self._weigh = weigh
         self._young: dict[K, V] = {}
         self._old: dict[K, V] = {}
-        self._entries = self._weight = 0
+        self._weight = 0
+        self.entries = 0
+        """Of the young generation."""
+        self.carried = False
+        """Set when an entry of the old generation is asked for."""
 
     def get(self, key: K) -> V | None:
         value = self._young.get(key)
         if value is None and (value := self._old.get(key)) is not None:
+            self.carried = True
             self.put(key, value, self._weigh(value) + 1 if self._weigh else 1)
         return value
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
-        if self._entries >= self._most_entries or self._weight >= self._most_weight:
-            self._old, self._young, self._entries, self._weight = self._young, {}, 0, 0
+        if self.entries >= self._most_entries or self._weight >= self._most_weight:
+            self.turn_over()
         self._young[key] = value
-        self._entries += 1
+        self.entries += 1
         self._weight += weight
 
     def discard(self, key: K) -> None:
         self._old.pop(key, None)
         self._young.pop(key, None)
 
+    def turn_over(self) -> None:
+        self._old, self._young, self.entries, self._weight = self._young, {}, 0, 0
+
     def clear(self) -> None:
-        self._old, self._young, self._entries, self._weight = {}, {}, 0, 0
+        self._old, self._young, self.entries, self._weight = {}, {}, 0, 0
+
+
+class Ageing:
+    """Turns caches over together, so that their memory follows recent traffic and not the time since start-up.
+
+    A generation ends when nothing of the one before has been asked for in a minute. While slow conversations keep
+    coming back, it lasts up to five. Caches that hold little are left alone, since a miss would buy nothing.
+    """
+
+    def __init__(self) -> None:
+        self._ends_at = self._ends_by = 0.0
+
+    def tick(self, caches: Sequence[Cache[Any, Any]], now: float) -> None:
+        for cache in caches:
+            if cache.carried:
+                cache.carried, self._ends_at = False, min(now + _QUIET_SECONDS, self._ends_by)
+        if now >= self._ends_at and sum(cache.entries for cache in caches) >= _FEW_ENTRIES:
+            self._ends_at, self._ends_by = now + _QUIET_SECONDS, now + _LONGEST_GENERATION_SECONDS
+            for cache in caches:
+                cache.turn_over()
 
 
 def conversation_cache(blocks: Callable[[V], int]) -> Cache[bytes, V]:

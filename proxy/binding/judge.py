@@ -1,7 +1,7 @@
 """The verdict on each replayed block, against the request that produced it. The API's own report plays no part."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -87,6 +87,7 @@ class Judge:
         self._memory, self._knowledge = memory, knowledge
         self._edits: EditCache = Cache(20_000)
         self._sound: Cache[bytes, _Sound] = conversation_cache(lambda sound: len(sound.blocks))
+        self.caches: list[Cache[Any, Any]] = [self._edits, self._sound]
 
     def verdict(self, setting: Setting, history: History) -> Verdict:
         if not history.trail:

@@ -5,11 +5,13 @@ history that they gave, so only what is new is parsed. A checkpoint is made only
 which is what lets the next record leave out everything before it.
 """
 
+import time
+
 import msgspec
 import orjson
 from blake3 import blake3
 
-from ..cache import Cache, conversation_cache
+from ..cache import Ageing, Cache, conversation_cache
 from ..wire.endpoints import CLAUDE_API, Endpoint
 from ..wire.platforms import Platform
 from ..wire.request import Envelope, RequestFacts, continued_handle, read_envelope, request_facts, settings_text
@@ -56,6 +58,7 @@ class RequestReader:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._histories: Cache[bytes, History] = conversation_cache(History.weight)
+        self._ageing = Ageing()
         self._heads: Cache[bytes, bytes] = Cache(_HEADS)
         self._known_settings: Cache[bytes, tuple[RequestFacts, str | None, list[str]]] = Cache(_SETTINGS)
 
@@ -101,6 +104,7 @@ class RequestReader:
             self._heads.put(reading.head_keys[1], record.tools_id)
         if not reading.message_keys:
             return
+        self._ageing.tick([self._histories], time.monotonic())
         histories, paid = reading.histories()[-len(reading.message_keys) :], reading.base.weight()
         for key, history in zip(reading.message_keys, histories, strict=True):
             weight = history.weight()

@@ -1,5 +1,7 @@
 """Judging one exchange: placing it in its conversation, giving its verdict, and remembering what it produced."""
 
+from typing import Any
+
 import msgspec
 
 from ..binding.answers import Answer, Score
@@ -49,6 +51,10 @@ class Concluder:
         self._accounts: Cache[str, str] = Cache(10_000)
         self._settings: Cache[Setting, Setting] = Cache(2_000)
 
+    @property
+    def caches(self) -> list[Cache[Any, Any]]:
+        return self._judge.caches
+
     def forget_edits(self) -> None:
         """The judge remembers how blocks compared with their origins, which holds only while those stay as they are."""
         self._judge = Judge(self._store, self._knowledge)
@@ -72,7 +78,7 @@ class Concluder:
             link = answer.link()
             returns_thinking = bool(history.weight() or (precedent and precedent.returns_thinking))
         result.missed = frozenset(self._store.missed)
-        result.conversation = result.conversation or f"conv_{exchange.id.removeprefix('tl_')}"
+        result.conversation = result.conversation or _begun_by(exchange)
         if returns_thinking:
             self._store.note_returned(result.conversation)
         if exchange.reply.turn:
@@ -200,7 +206,9 @@ class Concluder:
             result.produced,
             returns_thinking,
         )
-        self._store.add_precedent(precedent, result.turn_key, cached=soon_needed)
+        # Of a conversation that was joined without a parent, only the ledger knows whether it has returned thinking.
+        is_whole = returns_thinking or result.parent is not None or conversation == _begun_by(exchange)
+        self._store.add_precedent(precedent, result.turn_key, cached=soon_needed and is_whole)
         if exchange.reply.handles:
             self._remember_handles(exchange, turn, setting, result.history)
 
@@ -209,3 +217,7 @@ class Concluder:
         handle = Handle(exchange.id, exchange.added, setting.rules, held, setting.system_id, setting.tools_id)
         for digest in exchange.reply.handles:
             self._store.add_handle(digest, handle)
+
+
+def _begun_by(exchange: Exchange) -> str:
+    return "conv_" + exchange.id.removeprefix("tl_")

@@ -35,6 +35,7 @@ class Incidents:
         self._changed: dict[bytes, Row] = {}
         # Stale blocks come back on every request. Knowing them spares the database a no-op insert for each.
         self._known: Cache[bytes, bool] = Cache(200_000)
+        self.caches = [self._known]
 
     def add(self, row: Row, found: Iterable[tuple[Found, int]]) -> None:
         """Each finding comes with the `seq` at which alerting will meet its incident, should that be new."""

@@ -1,5 +1,6 @@
 """One batch of journal records into the database, in one transaction, each exactly once."""
 
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from ..billing.book import PriceBook
 from ..binding.findings import Found
 from ..binding.models import Knowledge, ModelTable, Question
+from ..cache import Ageing
 from ..exchange import Exchange
 from ..health import Health, Trouble
 from ..problems import SetupError
@@ -58,6 +60,7 @@ class Ingest:
         self._last_seq: int | None = None
         self._seq = 0
         self._erased: dict[bytes, datetime] = {}
+        self._ageing = Ageing()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -91,6 +94,8 @@ class Ingest:
         if self._seq != seq:
             connection.execute(schema.ledger.update().values(last_seq=self._seq))
         self._last_seq = self._seq
+        caches = [*self._store.caches, *self._concluder.caches, *self._incidents.caches, *self._losses.caches]
+        self._ageing.tick(caches, time.monotonic())
         return [Stored(row, conclusions) for _, row, conclusions in judgments]
 
     def _begin(self, connection: Connection) -> int:

@@ -14,10 +14,17 @@ if TYPE_CHECKING:
 # SQLite gives up the GIL for every statement, and winning it back from the event loop costs more than a row does.
 # A few fixed sizes keep the prepared statements reusable. psycopg pipelines single rows by itself.
 _ROWS_PER_STATEMENT = {"sqlite": (64, 16, 4, 1), "postgresql": (1,)}
+_ON_CONFLICT = {"origins": "(signature) DO UPDATE SET record = excluded.record"}
+_ROWS_AT_ONCE = 256
 
 
 def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert rows that name every column, leaving any that exist as they are."""
+    """Insert rows that name every column, leaving any that exist as they are. Only an origin replaces another."""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):  # turning many rows about at once holds the GIL, and memory
+        _insert(connection, table, rows[start : start + _ROWS_AT_ONCE])
+
+
+def _insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     dialect = connection.dialect
     names, columns = [], []
     by_column = zip(*map(itemgetter(*table.columns.keys()), rows), strict=True)
@@ -29,12 +36,12 @@ def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str,
             columns.append(map(convert, values, repeat(dialect)) if convert else values)
     flat, width = tuple(chain.from_iterable(zip(*columns, strict=True))), len(names)
 
-    slots, start = _slots(dialect, width), 0
+    slots, start, conflict = _slots(dialect, width), 0, _ON_CONFLICT.get(table.name, "DO NOTHING")
     for size in _ROWS_PER_STATEMENT[dialect.name]:
         end = len(rows) - (len(rows) - start) % size
         if groups := [flat[each * width : (each + size) * width] for each in range(start, end, size)]:
             target = f"{table.name} ({', '.join(names)})"
-            statement = f"INSERT INTO {target} VALUES {','.join([slots] * size)} ON CONFLICT DO NOTHING"
+            statement = f"INSERT INTO {target} VALUES {','.join([slots] * size)} ON CONFLICT {conflict}"
             connection.exec_driver_sql(statement, groups)
         start = end
 

@@ -41,6 +41,7 @@ class Losses:
         self._store, self._prices = store, prices
         self._waiting: list[tuple[Row, dict[bytes, Finding]]] = []
         self._lost_by: Cache[bytes, datetime] = Cache(200_000)
+        self.caches = [self._lost_by]
 
     def add(self, row: Row, found: list[Found]) -> None:
         lost: dict[bytes, Finding] = {}

@@ -4,7 +4,9 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
+    FromClause,
     Index,
     Integer,
     LargeBinary,
@@ -112,6 +114,11 @@ exchanges = Table(
     Column("loss_basis", JsonText),
     _items,
 )
+
+
+def carries_thinking(rows: FromClause = exchanges) -> ColumnElement[bool]:
+    return rows.c.thinking_sent + rows.c.redacted_sent > 0
+
 
 totals = Table(
     "totals",

@@ -6,10 +6,11 @@ The caches run ahead of the commit, so a store is thrown away when one of its tr
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, exists, select
+from sqlalchemy import Connection, Select, Table, bindparam, exists, select
 
 from ..binding.findings import Precedent
 from ..binding.history import History, history_of
@@ -18,6 +19,7 @@ from ..binding.reading import RECENT
 from ..binding.records import DIGEST_SIZE, HistoryRecord, Message, System, Tools
 from ..cache import Cache, conversation_cache
 from . import schema
+from .columns import UtcTime
 from .inserts import insert_new
 from .lookups import Handle, load_handle, load_messages, load_node, load_origins
 
@@ -36,6 +38,9 @@ class Store:
         self._handles: Cache[bytes, Handle] = Cache(10_000)
         self._absent: Cache[bytes | str, bool] = Cache(100_000)
         self._returning: Cache[str, bool] = Cache(40_000)
+        # These age together, so that no precedent outlives what `_returning` says of its conversation.
+        self.caches: list[Cache[Any, Any]] = [self._histories, self._origins, self._handles, self._absent]
+        self.caches += [self._precedents, self._returning]
         self.missed: set[bytes] = set()
         """The origins, handles and turns that were asked for in vain. Whoever wants to know clears it first."""
 
@@ -127,7 +132,6 @@ class Store:
     def add_origin(self, signature: bytes, origin: Origin, *, cached: bool) -> bool:
         """Returns whether it replaces another. Should a cache upstream repeat a block, the latest request made it."""
         if replaces := bool(self._origins.get(signature)):
-            self.flushed().execute(schema.origins.delete().where(schema.origins.c.signature == signature))
             self._origins.discard(signature)
         if cached:
             self._origins.put(signature, origin)
@@ -177,8 +181,7 @@ class Store:
         if precedent := self._precedents.get(key):
             precedent.returns_thinking = precedent.returns_thinking or bool(self._returning.get(precedent.conversation))
             return precedent
-        column = schema.exchanges.c.id if isinstance(key, str) else schema.exchanges.c.turn_key
-        if not self._absent.get(key) and (precedent := self._load_precedent(column == key, as_of)):
+        if not self._absent.get(key) and (precedent := self._load_precedent(key, as_of)):
             self._precedents.put(key, precedent)
             return precedent
         self._absent.put(key, True)
@@ -186,12 +189,9 @@ class Store:
             self.missed.add(key)
         return None
 
-    def _load_precedent(self, condition: ColumnElement[bool], as_of: datetime) -> Precedent | None:
-        table, other = schema.exchanges, schema.exchanges.alias()
-        carried = (other.c.thinking_sent + other.c.redacted_sent > 0) & (other.c.started_at < as_of)
-        returns_thinking = exists().where(other.c.conversation == table.c.conversation, carried)
-        query = select(table, returns_thinking.label("returns_thinking")).where(condition, table.c.started_at <= as_of)
-        row = self.flushed().execute(query.order_by(table.c.seq.desc()).limit(1)).first()
+    def _load_precedent(self, key: str | bytes, as_of: datetime) -> Precedent | None:
+        query = _precedent_by("id" if isinstance(key, str) else "turn_key")
+        row = self.flushed().execute(query, {"key": key, "as_of": as_of}).first()
         if not row or not row.conversation:
             return None
         return Precedent(
@@ -205,6 +205,15 @@ class Store:
             split_digests(row.produced),
             row.returns_thinking,
         )
+
+
+@cache
+def _precedent_by(column: str) -> Select[Any]:
+    table, other, as_of = schema.exchanges, schema.exchanges.alias(), bindparam("as_of", type_=UtcTime())
+    carried = schema.carries_thinking(other) & (other.c.started_at < as_of)
+    returns_thinking = exists().where(other.c.conversation == table.c.conversation, carried)
+    query = select(table, returns_thinking.label("returns_thinking")).order_by(table.c.seq.desc()).limit(1)
+    return query.where(table.c[column] == bindparam("key"), table.c.started_at <= as_of)
 
 
 def split_digests(joined: bytes | None) -> tuple[bytes, ...]:

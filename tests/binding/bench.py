@@ -22,34 +22,32 @@ from proxy.wire.routes import Kind
 KEY = derive_key("a dummy secret for tests")
 
 
-class Bench:
+class Pipeline:
+    """One proxy's reader, journal and writer's caches."""
+
     def __init__(self):
-        self.health = Health()
-        self._connection = create_engine("sqlite://").connect()
-        schema.metadata.create_all(self._connection)
-        self._setup = IngestSetup("check", ModelTable(), PriceBook(None), self.health, lambda: None)
-        self._numbers = itertools.count()
-        self._journal = []
+        self.health, self.journal = Health(), []
+        self._setup = IngestSetup("check", ModelTable(), PriceBook(), self.health, lambda: self.reader.forget())
         self.restart()
 
     def restart(self):
         """Forget all that is not in the database."""
-        self._reader, self._ingest = RequestReader(KEY), Ingest(self._setup)
+        self.reader, self.ingest = RequestReader(KEY), Ingest(self._setup)
 
-    def record(self, body, answer, key="test-key"):
+    def observe(self, name, at, caller, body, answer):
         """Journal a request with the simulator's answer to it."""
-        reading = self._reader.read(orjson.dumps(body))
+        reading = self.reader.read(orjson.dumps(body))
         reader = StreamReader() if answer.events else JsonReader()
         frames = (b"event: %b\ndata: %b\n\n" % (e["type"].encode(), orjson.dumps(e)) for e in answer.events or ())
         reader.feed(b"".join(frames) or orjson.dumps(answer.body))
         reader.close()
         exchange = Exchange(
-            f"tl_{next(self._numbers)}",
-            datetime.now(UTC),
+            f"tl_{name}",
+            at,
             Kind.MESSAGE,
             "POST",
             "/v1/messages",
-            Caller(key=key),
+            caller,
             Outcome.COMPLETED if answer.status == 200 else Outcome.UPSTREAM_ERROR,
             answer.status,
             organization=answer.headers.get("anthropic-organization-id"),
@@ -58,13 +56,26 @@ class Bench:
             continues=reading.continues,
             reply=reply_facts(reader.reply, Digester(KEY), in_thread=reading.facts.thread is not None),
         )
-        self._journal.append(msgspec.json.encode(exchange))
-        self._reader.remember(reading)
+        self.journal.append(msgspec.json.encode(exchange))
+        self.reader.remember(reading)
+
+    def store(self, connection, count=None):
+        """Ingest the oldest records of the journal, or all of them."""
+        lines, self.journal[:count] = self.journal[:count], []
+        stored = self.ingest.write(connection, [msgspec.json.decode(line, type=Exchange) for line in lines])
+        assert not +self.health.troubles, self.health.troubles
+        return stored
+
+
+class Bench(Pipeline):
+    def __init__(self):
+        super().__init__()
+        self._connection, self._numbers = create_engine("sqlite://").connect(), itertools.count()
+        schema.metadata.create_all(self._connection)
+
+    def record(self, body, answer, key="test-key"):
+        self.observe(next(self._numbers), datetime.now(UTC), Caller(key=key), body, answer)
 
     def drain(self):
         """Ingest the journal, and return the conclusions on each record."""
-        exchanges = [msgspec.json.decode(line, type=Exchange) for line in self._journal]
-        self._journal = []
-        stored = self._ingest.write(self._connection, exchanges)
-        assert not +self.health.troubles, self.health.troubles
-        return [each.conclusions for each in stored]
+        return [each.conclusions for each in self.store(self._connection)]

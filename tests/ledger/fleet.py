@@ -3,65 +3,33 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 import orjson
 from sqlalchemy import select
 
-from proxy.billing.book import PriceBook
-from proxy.binding.digests import Digester, derive_key
-from proxy.binding.models import ModelTable
-from proxy.binding.reading import RequestReader
-from proxy.binding.replies import reply_facts
-from proxy.exchange import Caller, Exchange, Outcome
-from proxy.health import Health
+from proxy.exchange import Caller
 from proxy.ledger import schema
 from proxy.ledger.database import Database
-from proxy.ledger.ingest import Ingest, IngestSetup
 from proxy.simulator import Simulator
-from proxy.wire.reply import JsonReader
-from proxy.wire.routes import Kind
 
+from ..binding.bench import Pipeline
 from ..binding.talks import ACCOUNTS, Talk
 from ..simulator.chat import Chat
 
-KEY = derive_key("a dummy secret for tests")
 START = datetime(2027, 1, 1, tzinfo=UTC)
 
 
-class Replica:
+class Replica(Pipeline):
     def __init__(self, database):
-        self.database, self.journal, self.health, self.reader = database, [], Health(), RequestReader(KEY)
-        self.ingest = Ingest(IngestSetup("check", ModelTable(), PriceBook(), self.health, self.reader.forget))
+        super().__init__()
+        self.database = database
 
     def record(self, body, answer, at, key="test-key", service="app"):
-        reading, reader = self.reader.read(orjson.dumps(body)), JsonReader()
-        reader.feed(orjson.dumps(answer.body))
-        reader.close()
-        exchange = Exchange(
-            f"tl_{at:%Y%m%d%H%M%S}",
-            at,
-            Kind.MESSAGE,
-            "POST",
-            "/v1/messages",
-            Caller(service, key=key),
-            Outcome.COMPLETED if answer.status == 200 else Outcome.UPSTREAM_ERROR,
-            answer.status,
-            organization=answer.headers.get("anthropic-organization-id"),
-            request=reading.facts,
-            history=reading.record,
-            continues=reading.continues,
-            reply=reply_facts(reader.reply, Digester(KEY), in_thread=reading.facts.thread is not None),
-        )
-        self.journal.append(msgspec.json.encode(exchange))
-        self.reader.remember(reading)
+        self.observe(f"{at:%Y%m%d%H%M%S}", at, Caller(service, key=key), body, answer)
 
     def write(self, count=None):
         """Write the oldest records of the journal, or all of them, and return their rows as first stored."""
-        lines, self.journal[:count] = self.journal[:count], []
         with self.database.writing() as connection:
-            stored = self.ingest.write(connection, [msgspec.json.decode(line, type=Exchange) for line in lines])
-        assert not +self.health.troubles, self.health.troubles
-        return [each.row for each in stored]
+            return [each.row for each in self.store(connection, count)]
 
 
 class RecordedChat(Chat):

@@ -14,12 +14,12 @@ from ..ledger.database import Database, describe
 from ..ledger.ingest import Stored
 from ..ledger.writer import Writer
 from ..settings import Settings
+from ..threads import in_own_thread
 from .backlog import Backlog
 from .courier import Clock, Courier, wait_for
 from .desk import Desk, LedgerDesk, OwnDesk
 from .recorder_source import RecorderSource
 from .senders import sender_for
-from .threads import in_own_thread
 from .wording import Wording
 
 _POLL_SECONDS = 5.0

@@ -14,9 +14,9 @@ from sqlalchemy import Connection
 
 from ..health import Health, Trouble
 from ..ledger import alert_outbox as outbox
+from ..threads import in_own_thread
 from .senders import TIMEOUT_SECONDS, Failure, Sender, attempt
 from .settings import Receiver
-from .threads import in_own_thread
 
 Clock = Callable[[], datetime]
 

@@ -12,11 +12,11 @@ import orjson
 
 from ..problems import SetupError
 from ..settings import Settings
+from ..threads import in_own_thread
 from ..tls import trusting
 from . import payloads, wording
 from .records import Notice
 from .settings import Receiver
-from .threads import in_own_thread
 
 TIMEOUT_SECONDS = 10.0
 _LONGEST_RETRY_AFTER = 3600

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -10,6 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..ledger.database import Database, describe
 from ..problems import SetupError
+from ..threads import start_in_own_thread
 from .query import PageError
 
 T = TypeVar("T")
@@ -22,8 +22,7 @@ _UNREADABLE = "The ledger cannot be read"
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # Threads of its own, so that a stuck database cannot use up those that the relay shares.
-        self._threads = ThreadPoolExecutor(THREADS, "thinkledger-dashboard")
+        self._threads = asyncio.Semaphore(THREADS)
         self._waiting = 0
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -32,14 +31,15 @@ class Reader:
         self._waiting += 1
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                return await asyncio.wrap_future(self._threads.submit(self._read, work))
+                await self._threads.acquire()
+                reading = start_in_own_thread(lambda: self._read(work))
+                # A read that outlasts its page keeps its place, or a stuck database would collect threads.
+                reading.add_done_callback(lambda _: self._threads.release())
+                return await asyncio.shield(reading)
         except TimeoutError:
             raise PageError(503, _UNREADABLE, f"The database gave no answer in {PATIENCE_SECONDS} seconds.") from None
         finally:
             self._waiting -= 1
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         try:

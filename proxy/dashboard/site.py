@@ -57,10 +57,6 @@ class Dashboard:
         app.router.add_get("/find", _find)
         for name in _STATIC:
             app.router.add_get(f"/static/{name}", partial(_static, name))
-        app.on_cleanup.append(self._close)
-
-    async def _close(self, _app: web.Application) -> None:
-        self._reader.close()
 
     async def _read(self, view: Callable[[Connection, Query], Json], query: Query) -> Json:
         return await self._reader.read(lambda connection: view(connection, query))

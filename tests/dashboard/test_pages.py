@@ -3,6 +3,7 @@ import socket
 import threading
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 
 from proxy.dashboard import reader
@@ -13,7 +14,7 @@ from proxy.ledger import findings
 from proxy.simulator import Model, Reply, Simulator
 
 from ..conversation import Conversation
-from ..harness import eventually
+from ..harness import PATIENCE_SECONDS, SECRET, eventually, served
 from .visits import LISTS, data, get, late_tool
 
 
@@ -162,12 +163,30 @@ async def test_a_stuck_database_holds_few_threads_and_few_pages(proxy, monkeypat
         monkeypatch.setattr(reader, "PATIENCE_SECONDS", 0.01)
         with pytest.raises(PageError, match="gave no answer"):
             await source.read(stuck)
+        reads.pop(0).cancel()  # its page has gone, and its thread has not
         assert (await Conversation(proxy).ask().send()).status == 200
+        assert len(begun) == reader.THREADS
     finally:
         release.set()
-    assert await asyncio.gather(*reads) == [True] * 5
-    assert len(set(begun)) == reader.THREADS
-    source.close()
+    assert await asyncio.gather(*reads) == [True] * 4
+
+
+async def test_a_page_that_is_stuck_on_the_database_does_not_hold_up_the_exit(postgres_url, tmp_path):
+    stuck = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
+    env = {"THINKLEDGER_SECRET": SECRET}
+    async with served("http://127.0.0.1:1", tmp_path / "data", database=postgres_url, env=env) as proxy:
+
+        async def has_a_ledger():
+            return (await get(proxy, "findings")).status == 200
+
+        await eventually(has_a_ledger)
+        with psycopg.connect(postgres_url) as holder, psycopg.connect(postgres_url, autocommit=True) as watcher:
+            holder.execute("LOCK TABLE incidents")
+            page = asyncio.create_task(get(proxy, "findings"))
+            await eventually(lambda: watcher.execute(stuck).fetchone())
+            page.cancel()
+            proxy.process.terminate()
+            assert await asyncio.wait_for(proxy.process.wait(), PATIENCE_SECONDS) == 0
 
 
 @pytest.mark.parametrize(

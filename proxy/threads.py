@@ -1,4 +1,4 @@
-"""Blocking calls for alerting, kept out of the loop's own pool of threads."""
+"""Calls that may never return. In a pool they would hold up the process's exit, and in the loop's, name lookups too."""
 
 import asyncio
 import threading
@@ -10,8 +10,8 @@ Result = TypeVar("Result")
 _LAST_WAIT_SECONDS = 1
 
 
-async def in_own_thread(work: Callable[[], Result]) -> Result:
-    """A call that hangs in the shared pool would hold up name lookups for traffic, and the process's exit."""
+def start_in_own_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
+    """Do not cancel the future: the work cannot be stopped."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -20,8 +20,12 @@ async def in_own_thread(work: Callable[[], Result]) -> Result:
         except Exception as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="thinkledger-alerts", daemon=True).start()
-    waiting = asyncio.wrap_future(outcome)
+    threading.Thread(target=run, name="thinkledger-call", daemon=True).start()
+    return asyncio.wrap_future(outcome)
+
+
+async def in_own_thread(work: Callable[[], Result]) -> Result:
+    waiting = start_in_own_thread(work)
     try:
         return await asyncio.shield(waiting)
     except asyncio.CancelledError:

@@ -57,9 +57,11 @@ class UsageSource:
             sums = {service: total for service, total in totals.items() if matches(service, rule.service)}
             limit = rule.above or 0
             cause = f"above_{limit:.15g}_in_{span(_window(rule)).replace(' ', '_')}"
+            # Rules may share a limit and differ in who is told, or how loudly.
+            route = [each for each in (rule.severity, *rule.receivers) if each]
             for service, total in ({rule.service: sum(sums.values())} if rule.together else sums).items():
                 amount = total / 1e9 if rule.on == "spend" else total
-                name = alert_id(service, rule.on, cause)
+                name = alert_id(service, rule.on, cause, *route)
                 if amount > limit * (_ENDS_AT if name in open_ids else 1):
                     yield self._report(rule, name, service, cause, amount, now)
 

@@ -316,6 +316,20 @@ async def test_spend_and_thinking_tokens(timeline, database):
     assert await line.after(HOUR) == ["resolved"] * 2
 
 
+async def test_rules_with_one_limit_each_reach_their_own_receiver(timeline, inbox, new_inbox):
+    chat = await new_inbox()
+    line = timeline(
+        receivers=[{"kind": "webhook", "url": inbox.url}, {"kind": "webhook", "name": "chat", "url": chat.url}],
+        rules=[
+            {"on": "spend", "above": 10, "service": "checkout", "severity": "critical", "receivers": "webhook"},
+            {"on": "spend", "above": 10, "receivers": "chat"},
+        ],
+    )
+    line.request(cost_nano_usd=11 * 10**9)
+    assert await line.settled("severity") == ["critical"]
+    assert [notice["severity"] for notice in chat.accepted] == ["warning"]
+
+
 async def test_a_model_without_a_price_is_one_alert(timeline, database):
     line = timeline(database)
     line.request(model="unread", cost_label="unpriced")

@@ -12,8 +12,9 @@ import msgspec
 from sqlalchemy import Connection
 
 from ..ledger import alert_outbox as outbox
-from ..ledger import alert_queries as queries
 from ..ledger import alert_state
+from ..ledger.alert_queries import Affected
+from ..ledger.revisions import last_seq
 from . import lifecycle
 from .courier import Clock, Store
 from .finding_source import FindingSource
@@ -77,7 +78,7 @@ class LedgerDesk(Desk):
         store: Store,
         clock: Clock,
         wording: Wording,
-        on_affected: Callable[[list[queries.Affected]], None],
+        on_affected: Callable[[list[Affected]], None],
     ) -> None:
         super().__init__(settings, store, clock)
         self.silences: Sequence[Silence] = ()
@@ -127,7 +128,7 @@ class OwnDesk(Desk):
 def _has_work(connection: Connection) -> bool:
     """Asked without the write lock, which an idle server then never takes."""
     return bool(
-        queries.last_seq(connection) > alert_state.cursor(connection)
+        last_seq(connection) > alert_state.cursor(connection)
         or alert_state.holds_any(connection)
         or outbox.waiting(connection)
     )

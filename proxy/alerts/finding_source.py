@@ -15,6 +15,7 @@ from ..ledger import alert_state
 from ..ledger.alert_queries import Affected
 from ..ledger.alert_schema import alert_tallies
 from ..ledger.findings import Filter, latest_conversations
+from ..ledger.revisions import last_seq
 from ..words import counted
 from .records import Report, Sample, Tally, alert_id
 from .rules import Route, finding_route, own_rule
@@ -41,7 +42,7 @@ class FindingSource:
         records = alert_state.Records(connection, alert_tallies, Tally)
         tallies, self.seen, self.cleared = records.loaded, [], {}
         after = alert_state.cursor(connection)
-        if (through := min(queries.last_seq(connection), after + _ROWS_PER_ROUND)) > after:
+        if (through := min(last_seq(connection), after + _ROWS_PER_ROUND)) > after:
             if any(tally.cause == NEVER_RETURNED or tally.fate == Fate.UNCONFIRMED for tally in tallies.values()):
                 self._take_back(connection, tallies, queries.newly_cleared(connection, after, through))
             self.seen = queries.newly_affected(connection, after, through)

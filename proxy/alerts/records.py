@@ -88,7 +88,6 @@ class Sample(msgspec.Struct, frozen=True):
     """The request in which a conversation was first affected."""
 
     id: str
-    started_at: datetime
     at: str | None = None
     request_id: str | None = None
     model: str | None = None

@@ -21,7 +21,7 @@ async def send_samples(settings: Settings, names: Collection[str]) -> dict[str, 
     now = datetime.now(UTC)
     route = Route(Rule(), Severity.INFO, settings.alerts.window_seconds)
     tally = Tally("example-service", FindingKind.HISTORY_CHANGED, CauseName.SYSTEM_RERENDERED, Fate.REJECTED)
-    tally.samples = [Sample("tl_example", now, "system.0", "req_example", "claude-opus-5-5", "example-client 1.0")]
+    tally.samples = [Sample("tl_example", "system.0", "req_example", "claude-opus-5-5", "example-client 1.0")]
     tally.add(1, now, now, route.window_seconds)
     report = Wording(settings.teams).finding([tally], [], route, None)
 

@@ -12,7 +12,6 @@ from ..binding.answers import Fate
 from ..binding.turn_findings import NEVER_RETURNED
 from ..exchange import Action
 from ..wire.routes import Kind
-from .revisions import last_seq as last_seq
 from .schema import exchanges, incidents
 
 _CARRIES_THINKING = exchanges.c.thinking_sent + exchanges.c.redacted_sent > 0
@@ -123,7 +122,7 @@ def samples(connection: Connection, ids: Collection[str]) -> dict[str, Sample]:
     """Each request beside the one before it in its conversation, which shows a new client or model."""
     row, before = exchanges.c, (parents := exchanges.alias()).c
     query = (
-        select(row.id, row.started_at, row.request_id, row.model, row.client, row.client_version, row.action)
+        select(row.id, row.request_id, row.model, row.client, row.client_version, row.action)
         .add_columns(before.model.label("old_model"), before.client.label("old"))
         .add_columns(before.client_version.label("old_version"))
         .outerjoin_from(exchanges, parents, before.id == row.parent)
@@ -132,7 +131,6 @@ def samples(connection: Connection, ids: Collection[str]) -> dict[str, Sample]:
     return {
         each.id: Sample(
             each.id,
-            each.started_at,
             request_id=each.request_id,
             model=each.model,
             client=_client(each.client, each.client_version),

@@ -19,7 +19,7 @@ from .simulator.chat import PREFIX, WEATHER, mode
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy" / "prometheus"
-AFFECTED = "Newly affected conversations, per 15 minutes"
+RARE_EVENTS = [f"{name}, per 15 minutes" for name in ("Newly affected conversations", "Lost blocks", "Policy actions")]
 needs_prometheus = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")), reason="prometheus and promtool are not on PATH"
 )
@@ -109,9 +109,11 @@ async def test_every_metric_that_is_named_exists_and_every_one_is_documented(pro
         assert {re.sub("_(bucket|sum|count)$", "", name) for name in names} <= exported, file
 
 
-def test_the_dashboard_counts_new_conversations_as_the_rules_do():
+@pytest.mark.parametrize("title", RARE_EVENTS)
+def test_the_dashboard_counts_a_new_series_as_the_rules_do(title):
     """It has its own copy, since that group of rules need not be loaded."""
-    unfiltered = re.sub(r"^sum by \(.*?\)|\{.*?\}", "", panels()[AFFECTED])
+    unfiltered = re.sub(r"^sum by \(.*?\)|\{.*?\}", "", panels()[title])
+    unfiltered = re.sub(r"thinkledger_\w+", "thinkledger_affected_conversations_total", unfiltered)
     assert unfiltered in " ".join((DEPLOY / "rules.yml").read_text().split())
 
 
@@ -146,11 +148,12 @@ async def test_prometheus_scrapes_the_proxy_fires_a_rule_and_runs_the_dashboard(
         await eventually(lambda: "Server is ready" in log.read_text())
         (alert,) = await eventually(lambda: query('ALERTS{alertstate="firing"}'))
         assert (alert["metric"]["alertname"], alert["metric"]["service"]) == ("ThinkledgerRequestsRejected", "checkout")
+        await eventually(lambda: query("thinkledger_lost_blocks_total == 6"))
         shown = {
             title: await query(re.sub(r"\$__\w+", "5m", expression).replace("$service", ".*"))
             for title, expression in panels().items()
         }
-        assert [each["value"][1] for each in shown[AFFECTED]] == ["1"]
+        assert [[each["value"][1] for each in shown[title]] for title in RARE_EVENTS] == [["1"], ["6"], []]
     finally:
         process.kill()
         await process.wait()

@@ -1,6 +1,6 @@
 """`thinkledger reconcile`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
@@ -77,6 +77,7 @@ def reconcile(
             costs = _within(read_cost_report(cost_pages), first, end) if fetch or cost_files else None
             if not usage.days:
                 raise ReportError("; ".join(["the usage report covers no whole UTC day of the period", *usage.notes]))
+            usage = replace(usage, notes=(*usage.notes, *_days_lacking(usage.days, since, until)))
             # From the day before, since a batch may run into the next day.
             days = (min(usage.days) - _DAY, max(usage.days) + _DAY)
             start, stop = (datetime.combine(day, time.min, UTC) for day in days)
@@ -106,6 +107,17 @@ def _read(paths: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
 
 def _within(report: Report[Line], first: date, end: date) -> Report[Line]:
     return replace(report, days={day: lines for day, lines in report.days.items() if first <= day < end})
+
+
+def _days_lacking(days: Collection[date], since: datetime | None, until: datetime | None) -> Iterator[str]:
+    """A file that was left out must not pass for a month that agrees. No report has a day that has not ended."""
+    start = since.date() if since else min(days)
+    end = min(until.date(), datetime.now(UTC).date()) if until else max(days)
+    for day in [*sorted(each for each in days if each < end), end]:
+        if start < day:
+            dates = " to ".join(dict.fromkeys(map(str, (start, day - _DAY))))
+            yield f"nothing is compared where the usage report lacks a day: {dates}"
+        start = day + _DAY
 
 
 def _ledger_lines(

@@ -128,7 +128,8 @@ def _print_table(by: list[str], lines: list[Json], total: Json) -> None:
     shares = zip(labels, rounded_to_sum(total[f"{label}_usd"] for label in labels), strict=True)
     rows = [{"label": label, "usd": usd, "count": total[f"{label}_requests"]} for label, usd in shares]
     rows.append({"label": "unpriced", "usd": None, "count": total["unpriced_requests"]})
-    rows.append({"label": "unsettled", "usd": None, "count": total["unsettled_items"]})
+    of_unknown_size = total["unsettled_batches"] and not total["unsettled_items"]
+    rows.append({"label": "unsettled", "usd": None, "count": None if of_unknown_size else total["unsettled_items"]})
     columns = [Column("LABEL", "label"), Column("REQUESTS", "count", right=True), Column("USD", "usd", right=True)]
     print_section("How far the total can be trusted", columns, rows)
     if Decimal(total["notional_usd"]):

@@ -43,7 +43,7 @@ def reprice(
         if history:
             changes = repricing.history(reader, since, until)
             if not Printer(form, repricing.HISTORY_FIELDS, _HISTORY_COLUMNS).print(changes) and form == "table":
-                note("No request has been repriced.")
+                note(f"No request {'of the period ' * bool(since or until)}has been repriced.")
             return
         with open_database(settings, "reprice", ". What is done stays done; run the command again to finish") as ledger:
             target, prices = None if dry_run else ledger, PriceBook(settings.prices)

@@ -132,6 +132,20 @@ def test_last_months_batch_can_be_billed_in_this_one(ledger, saved, ended_at, ca
     assert (totals["input_tokens"][cause], totals["usd"][cause]) == (M, "2.500000000")
 
 
+@pytest.mark.parametrize(
+    ("period", "lacking"),
+    [
+        ([], ["2026-12-04"]),
+        (["--month", "2026-12"], ["2026-12-01 to 2026-12-02", "2026-12-04", "2026-12-07 to 2026-12-31"]),
+        (["--since", "2026-12-05", "--until", "2026-12-07"], []),
+    ],
+)
+def test_days_that_the_usage_report_lacks_are_named(plain, tmp_path, period, lacking):
+    (tmp_path / "usage").write_bytes(page(*(bucket(start=EVE.replace(day=day)) for day in (3, 5, 6))))
+    notes = plain.json("reconcile", "--usage", tmp_path / "usage", *period)["notes"]
+    assert notes == [f"nothing is compared where the usage report lacks a day: {days}" for days in lacking]
+
+
 def test_reading_a_large_ledger_shows_progress(plain, saved, monkeypatch):
     monkeypatch.setattr("proxy.ledger.scan.ROWS_PER_STEP", 1)
     plain.write(message(usage(M)), message(usage(M)))

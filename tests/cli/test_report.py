@@ -173,3 +173,8 @@ def test_bad_input_names_its_cause(arguments, cause):
 def test_without_a_ledger_the_report_is_empty_and_says_why():
     result = CliRunner().invoke(main, ["report", "--format", "json"])
     assert (json.loads(result.stdout)["lines"], "no ledger" in result.stderr) == ([], True)
+
+
+def test_an_unsettled_batch_of_unknown_size_is_not_shown_as_none_unsettled(ledger):
+    ledger.write(records.batch_item("msgbatch_never_seen", "a", usage(M)))
+    assert ["unsettled", "-", "-"] in [line.split() for line in ledger.run("report").stdout.splitlines()]

@@ -93,3 +93,8 @@ def test_a_term_that_fits_no_model_is_pointed_out(ledger):
     ledger.configure(CONTRACT + misspelt)
     notes = ledger.run("reprice", "--dry-run").stderr.splitlines()
     assert [line.split()[1] for line in notes] == ["'claude-opus-5.5'", "'opus-*'"]
+
+
+def test_an_empty_history_speaks_only_of_its_period(ledger):
+    assert ledger.run("reprice", "--history").stderr == "No request has been repriced.\n"
+    assert "No request of the period" in ledger.run("reprice", "--history", "--month", "2026-01").stderr

@@ -56,8 +56,8 @@ class _Explainer:
         row, verdict = self._row, self._verdict
         if row["kind"] == Kind.OTHER:
             return "This is not a Messages request, so it has no thinking to judge."
-        if row["kind"] == Kind.BATCH_ITEM:
-            return "This is a batch item. Its usage is recorded, and the thinking that it carried is not judged."
+        if row["kind"] == Kind.BATCH_ITEM and row["not_analysed"]:
+            return "The ledger lacks this batch item's request, so the thinking that it carried is not judged."
         if why := row["not_analysed"]:
             return f"This request was not judged. {self._glossary.not_analysed.get(why, f'The reason is {why}.')}"
         if verdict.findings:

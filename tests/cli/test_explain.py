@@ -9,6 +9,7 @@ from ..billing.builders import usage
 from ..billing.records import Ledger, batch_item
 from ..binding.test_findings import ADAPTIVE, edited, strip_thinking
 from ..conversation import Conversation
+from ..relay.test_batches import PARAMS, create, download, items
 
 
 async def told(proxy, row):
@@ -65,6 +66,15 @@ def test_a_batch_item_is_not_said_to_have_carried_no_thinking(tmp_path):
     [item] = ledger.write(batch_item("batch", "first", usage(10, 10)))
     ledger.database.close()
     assert "the thinking that it carried is not judged" in ledger.json("explain", item.row["id"])["summary"]
+
+
+async def test_a_batch_item_whose_request_is_known_is_explained(proxy):
+    chat = await Conversation(proxy).turns(1)
+    params = PARAMS | {"model": "claude-opus-5", "messages": chat.ask().messages}
+    await download(proxy, await create(proxy, params))
+    [row] = (await items(proxy)).values()
+    result = await proxy.json("explain", row["id"])
+    assert result["summary"] == result["findings"][0]["what"]
 
 
 async def test_a_plain_retry_tells_its_fault_once(proxy):

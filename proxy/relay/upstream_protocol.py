@@ -14,13 +14,20 @@ class UpstreamProtocol(ResponseHandler):
 
     _heard_at: float | None = None
     """When upstream's silence began. None while nothing is expected of it."""
-    after_data: Callable[[], None] | None = None
-    """Called each time that what arrived has been parsed."""
+    after_data: Callable[[bytes], None] | None = None
+    """Called with what arrived, each time that it has been parsed."""
+    take_chunk: Callable[[bytes], None] | None = None
+    """Set while the parser stands between two chunks. One more whole chunk would leave it there, so it can skip it."""
 
     def data_received(self, data: bytes) -> None:
+        if self.take_chunk and (chunk := lone_chunk(data)):
+            self._heard_at = self._loop.time()
+            self.take_chunk(chunk)
+            return
+        self.take_chunk = None
         super().data_received(data)
         if self.after_data:
-            self.after_data()
+            self.after_data(data)
 
     def expect(self, method: str, idle: float) -> None:
         if self._parser is None or self._skip_payload != (method == "HEAD"):
@@ -71,3 +78,9 @@ class UpstreamProtocol(ResponseHandler):
             self._read_timeout_handle = self._loop.call_later(left, self._check_silence)
         else:
             self._on_read_timeout()
+
+
+def lone_chunk(data: bytes) -> bytes:
+    """What `data` holds if it is exactly one HTTP chunk, as most reads of a stream are. Otherwise empty."""
+    size, _, rest = data.partition(b"\r\n")
+    return rest[:-2] if rest[-2:] == b"\r\n" and size.lower() == b"%x" % (len(rest) - 2) else b""

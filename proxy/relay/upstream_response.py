@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 
 from .bodies import take_buffered
 from .headers import Headers
-from .upstream_protocol import UpstreamProtocol
+from .upstream_protocol import UpstreamProtocol, lone_chunk
 from .whole_messages import send_soon
 
 Payload = bytes | AsyncIterator[bytes] | None
@@ -82,20 +82,28 @@ class UpstreamResponse:
             return b""
         assert isinstance(protocol, UpstreamProtocol)
 
-        def after_data() -> None:
+        def offer(chunk: bytes) -> None:
             nonlocal declined
+            if not forward(chunk):
+                declined, protocol.take_chunk = chunk, None
+                if (waiter := content._eof_waiter) and not waiter.done():
+                    waiter.set_result(None)
+
+        def after_data(data: bytes) -> None:
             if not (waiter := content._eof_waiter) or waiter.done() or not content._buffer:
-                return
-            if not protocol._reading_paused and forward(declined := take_buffered(content)):
-                declined = b""
-            else:
+                _join_chunks(content)  # when many streams end at once, their small pieces would spread over the heap
+            elif protocol._reading_paused:
                 waiter.set_result(None)
+            else:
+                if (chunk := take_buffered(content)) == lone_chunk(data):
+                    protocol.take_chunk = offer
+                offer(chunk)
 
         protocol.after_data = after_data
         try:
             await content.wait_eof()
         finally:
-            protocol.after_data = None
+            protocol.after_data = protocol.take_chunk = None
         return declined
 
     async def read_up_to(self, limit: int) -> bytes:
@@ -133,6 +141,8 @@ def _join_chunks(content: StreamReader) -> None:
         joined = b"".join(buffer)
         buffer.clear()
         buffer.append(joined)
+        if content._http_chunk_splits:
+            content._http_chunk_splits.clear()
 
 
 async def _slices(body: bytes) -> AsyncIterator[bytes]:

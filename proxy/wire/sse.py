@@ -25,24 +25,10 @@ class EventScanner:
         if self._after_cr or b"\r" in chunk:
             chunk = self._with_newlines(chunk)
         data = self._whole_events(chunk)
-        spans = set()
         for marker in _MARKERS:
-            end = 0
-            while (found := data.find(marker, end)) >= 0:
-                end = data.find(_END, found) + len(_END)
-                spans.add((data.rfind(_END, 0, found) + 1, end))
-        pieces: list[Json | bytes] = []
-        position = 0
-        for start, end in sorted(spans):
-            event = _parse(data[start:end])
-            if event.get("type") != "content_block_delta" or "signature" in mapping(event.get("delta")):
-                if start > position:
-                    pieces.append(data[position:start])
-                pieces.append(event)
-                position = end
-        if position < len(data):
-            pieces.append(data[position:])
-        return pieces
+            if data.find(marker) >= 0:
+                return _pieces(data)
+        return [data] if data else []
 
     def _with_newlines(self, chunk: bytes) -> bytes:
         """A line can end in CR or CRLF too, and a chunk can end between those two."""
@@ -65,6 +51,27 @@ class EventScanner:
         whole = bytes(pending[: end + len(_END)])
         del pending[: end + len(_END)]
         return whole
+
+
+def _pieces(data: bytes) -> list[Json | bytes]:
+    spans = set()
+    for marker in _MARKERS:
+        end = 0
+        while (found := data.find(marker, end)) >= 0:
+            end = data.find(_END, found) + len(_END)
+            spans.add((data.rfind(_END, 0, found) + 1, end))
+    pieces: list[Json | bytes] = []
+    position = 0
+    for start, end in sorted(spans):
+        event = _parse(data[start:end])
+        if event.get("type") != "content_block_delta" or "signature" in mapping(event.get("delta")):
+            if start > position:
+                pieces.append(data[position:start])
+            pieces.append(event)
+            position = end
+    if position < len(data):
+        pieces.append(data[position:])
+    return pieces
 
 
 def events(run: bytes) -> Iterator[Json]:

@@ -14,6 +14,7 @@ from .admin import admin_app
 from .admin_guard import admin_guard
 from .app import SERVER_OPTIONS, Proxy
 from .health import Health
+from .heap import keep_trimmed
 from .listener import Listener
 from .logs import server_log
 from .problems import SetupError
@@ -45,9 +46,11 @@ async def serve(settings: Settings, announce: Callable[[Proxy, URL, URL], None])
             loop.add_signal_handler(number, react)
 
         await stack.enter_async_context(proxy.running())
+        gc.collect()
+        gc.freeze()  # what start-up built lives for ever, and the collector need not walk it again
         await traffic.start(proxy.relay.handle, **SERVER_OPTIONS)
         await admin.start(guarded)
-        gc.freeze()  # what start-up built lives for ever, and the collector need not walk it again
+        stack.callback(asyncio.create_task(keep_trimmed()).cancel)
         announce(proxy, traffic.url, admin.url)
         await stop.wait()
         stop.clear()

@@ -9,8 +9,9 @@ from .values import Json, mapping, mappings, string
 
 LARGEST_BODY = 64 << 20
 THINKING_TYPES = ("thinking", "redacted_thinking")
-# Past this, held deltas are parsed: their text takes a small part of the room that the events do.
-_UNREAD_LIMIT = 32 << 10
+# Past either, held deltas are parsed: their text takes a small part of the room that the events do.
+_UNREAD_BYTES = 32 << 10
+_UNREAD_CHUNKS = 16
 
 
 class ReplyBlock:
@@ -28,7 +29,7 @@ class ReplyBlock:
     def hold(self, run: bytes) -> None:
         self._unread.append(run)
         self._unread_size += len(run)
-        if self._unread_size > _UNREAD_LIMIT:
+        if self._unread_size > _UNREAD_BYTES or len(self._unread) > _UNREAD_CHUNKS:
             self._read()
 
     def whole(self) -> Json:

@@ -78,7 +78,7 @@ class Proxy:
         self.reloader = Reloader(settings, self.steering, health)
         self._recorder = Recorder(self._journal, reader, key, self.steering, health, self.metrics.count_exchange)
         analyst = Analyst(reader, key, settings.capture.services, health)
-        attempts = Attempts(self._destinations, self.steering, health)
+        attempts = Attempts(self._destinations, self.steering, analyst.children, health)
         self.relay = Relay(settings, digester, analyst, self.steering, attempts, self._recorder, health)
 
     def traffic_app(self) -> web.Application:

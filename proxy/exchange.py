@@ -4,6 +4,7 @@ This is the journal's format. Add fields with a default; never rename one or cha
 """
 
 import enum
+import operator
 import random
 from datetime import datetime
 from hashlib import blake2s
@@ -19,6 +20,7 @@ from .wire.values import Json
 UNATTRIBUTED = "unattributed"
 NO_RESPONSE = "no_response"
 """The error of a request that upstream may have received, and never answered."""
+_LONG_RECORD_PARTS = 2_000
 
 
 class Outcome(enum.StrEnum):
@@ -162,6 +164,28 @@ class Exchange(msgspec.Struct, omit_defaults=True, gc=False):
     batch_requests: list[BatchRequest] | None = None
     item: BatchItem | None = None
     """Set when the kind is `batch_item`. Such a record is `completed` if the item succeeded."""
+
+
+def is_long(exchange: Exchange) -> bool:
+    """Whether encoding it would take more than a millisecond or so."""
+    if history := exchange.history:
+        return len(history.messages) > _LONG_RECORD_PARTS or len(exchange.captured or ()) > _LONG_RECORD_PARTS
+    return exchange.batch_requests is not None
+
+
+def encoded_in_steps(exchange: Exchange) -> bytes:
+    """For a thread. The encoder keeps the GIL until it calls Python, so it is made to call for each part."""
+
+    def steps(parts: list[Any] | None) -> Any:
+        return parts and [lambda part=part: part for part in parts]
+
+    replace, history = msgspec.structs.replace, exchange.history
+    stepwise = replace(
+        exchange,
+        history=history and replace(history, messages=steps(history.messages)),
+        batch_requests=steps(exchange.batch_requests),
+    )
+    return msgspec.json.encode(stepwise, enc_hook=operator.call)
 
 
 def exchange_id(started_at: datetime) -> str:

@@ -5,6 +5,8 @@ history that they gave, so only what is new is parsed. A checkpoint is made only
 which is what lets the next record leave out everything before it.
 """
 
+import io
+import pickle
 import time
 
 import msgspec
@@ -141,6 +143,14 @@ class RequestReader:
             if history := self._histories.get(key):
                 return history
         return None
+
+
+def pickled_reading(key: bytes, capture_scope: bytes, endpoint: Endpoint, body: bytes) -> bytes:
+    """For a child process. With no memo, whoever loads this has no table of every object to grow and to free."""
+    pickler = pickle.Pickler(output := io.BytesIO())
+    pickler.fast = True
+    pickler.dump(RequestReader(key).read(body, capture_scope, endpoint))
+    return output.getvalue()
 
 
 def _running_keys(scope: bytes, skipped: list[msgspec.Raw], raws: list[msgspec.Raw]) -> list[bytes]:

@@ -16,6 +16,9 @@ DIGEST_SIZE = 16
 class _Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Stored as an array, so fields may be added only at the end, with a default."""
 
+    def __post_init__(self) -> None:
+        """A decoder keeps the GIL until it calls Python, and the event loop would wait out a whole long history."""
+
 
 class Source(enum.IntEnum):
     INLINE = 0

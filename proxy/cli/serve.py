@@ -1,6 +1,7 @@
 """`thinkledger serve`."""
 
 import gc
+import sys
 
 import click
 import uvloop
@@ -13,6 +14,8 @@ from .options import with_settings
 
 # At the default of 700, the collector keeps walking requests and batches that are about to be freed anyway.
 _YOUNG_OBJECTS = 10_000
+# The event loop waits this long for each busy thread, each time that it needs the GIL. The default is 5 ms.
+_SWITCH_SECONDS = 0.001
 
 
 @click.command()
@@ -25,6 +28,7 @@ _YOUNG_OBJECTS = 10_000
 def serve(settings: Settings) -> None:
     """Relay and record traffic until stopped."""
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     uvloop.run(server.serve(settings, _announce))
 
 

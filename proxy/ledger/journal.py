@@ -7,6 +7,7 @@ journal longer. A line without its newline was torn by a crash, before its respo
 import contextlib
 import os
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ _SEGMENT_BYTES = 16 << 20
 _SEGMENT_SECONDS = 60
 _BATCH_BYTES = 1 << 20
 _SUFFIX = ".jsonl"
+_DRAFT_SUFFIX = ".draft"
 # A segment's name is a time in nanoseconds. The leading zero leaves room for the names after it.
 _POSITION = re.compile(rb"(0\d{19}\.jsonl) ([1-9]\d{0,11})")
 
@@ -45,6 +47,8 @@ class Journal:
         self._position = _saved_position(folder)
         self.grown = threading.Event()
         """Set by each append, for the writer to sleep on and clear."""
+        for draft in folder.glob("*" + _DRAFT_SUFFIX):  # cut off by a crash, before its response could end
+            draft.unlink()
 
     def append(self, lines: bytes) -> None:
         with self._lock:
@@ -60,6 +64,20 @@ class Journal:
                 self._close()
         if not self.grown.is_set():
             self.grown.set()
+
+    def append_long(self, record: bytes) -> None:
+        """For a thread. The record gets a segment of its own, so that no other waits while it is written."""
+        descriptor, draft = tempfile.mkstemp(_DRAFT_SUFFIX, dir=self._folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.writelines([record, b"\n"])
+            with self._lock:
+                self._close()
+                segment = Path(draft).rename(self._folder / self._next_name())
+                self._end = Position(segment.name, len(record) + 1)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        self.grown.set()
 
     def close(self) -> None:
         with self._lock:
@@ -95,11 +113,14 @@ class Journal:
         with (self._folder / "set-aside").open("ab") as file:
             file.write(line)
 
-    def _open(self) -> None:
-        # Never reuse a name or sort before an older segment, even if the clock has stepped back.
+    def _next_name(self) -> str:
+        """Never one that was used or sorts before an older segment, even if the clock has stepped back."""
         known = [self._position.segment, self._end.segment, *(each.name for each in _segments(self._folder))]
         number = max(time.time_ns(), int(max(known).removesuffix(_SUFFIX) or 0) + 1)
-        name = f"{number:020d}{_SUFFIX}"
+        return f"{number:020d}{_SUFFIX}"
+
+    def _open(self) -> None:
+        name = self._next_name()
         self._file = os.open(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._end, self._opened_at = Position(name, 0), time.monotonic()
 

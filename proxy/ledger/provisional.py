@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 from ..binding.answers import Fate
 from ..binding.findings import Finding, FindingKind
 from ..cache import Cache
-from ..exchange import Exchange
+from ..exchange import Exchange, encoded_in_steps
 from .conclusions import Conclusions
 from .inserts import insert_new
 from .lookups import fetch_by_keys
@@ -95,7 +95,7 @@ class Provisional:
             if due > self._now:
                 waits[name] = (min(since, started_at), max(due, others_due))
                 wanted |= {(key, name): {"key": key, "conversation": name, "due": due_of[key]} for key in keys}
-                record = msgspec.json.encode(msgspec.structs.replace(exchange, captured=None))
+                record = encoded_in_steps(msgspec.structs.replace(exchange, captured=None))
                 kept.append(
                     {"seq": row["seq"], "conversation": name, "started_at": started_at, "due": due, "record": record}
                 )

@@ -2,31 +2,27 @@
 
 import asyncio
 import pickle
-import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from ..binding.reading import Reading, RequestReader
+from ..binding.reading import Reading, RequestReader, pickled_reading
 from ..health import Health, Trouble
 from ..ledger.captures import scrubbed
 from ..wire.endpoints import NOT_JUDGED
 from ..wire.token_counts import ConverseCountError
 from ..words import matches
-from . import digest_child, headers
+from . import child, headers
 from .call import Call
 from .compression import TooLargeError, decompressed
 
 ON_LOOP_BYTES = 1 << 20
-_ON_THREAD_BYTES = 16 << 20
-_CHILDREN = 2
-_CHILD_SECONDS = 60
-_PIPE_CHUNK = 1 << 20
 
 
 class Analyst:
     def __init__(self, reader: RequestReader, key: bytes, captured_services: tuple[str, ...], health: Health) -> None:
         self._reader, self._key, self._health = reader, key, health
         self._captured_services = captured_services
-        self._children = asyncio.Semaphore(_CHILDREN)
+        self.children = child.Children()
 
     def start(self, call: Call, body: bytes) -> None:
         """Fill `call.reading`, now or by the time `call.analysis` ends. If that fails, the row says why."""
@@ -54,12 +50,11 @@ class Analyst:
 
     async def _digest_large(self, call: Call, body: bytes) -> None:
         try:
-            await asyncio.to_thread(self._digest, call, body, _ON_THREAD_BYTES)
+            await asyncio.to_thread(self._digest, call, body, child.ON_THREAD_BYTES)
         except TooLargeError:
-            # The wait for a turn counts too, since the end of a response waits for this.
-            async with asyncio.timeout(_CHILD_SECONDS), self._children:
-                output = await self._digest_in_child(call, body)
-            await asyncio.to_thread(lambda: self._adopt(call, digest_child.reading_in(output)))
+            work = partial(pickled_reading, self._key, call.capture_scope, call.endpoint)
+            output = await self.children.run(work, body, call.body.encoding)
+            await asyncio.to_thread(lambda: self._adopt(call, pickle.loads(output)))
 
     def _digest(self, call: Call, body: bytes, limit: int) -> None:
         if len(body) > limit:
@@ -67,27 +62,6 @@ class Analyst:
         if call.body.encoding:
             body = decompressed(body, call.body.encoding, limit)
         self._adopt(call, self._reader.read(body, call.capture_scope, call.endpoint))
-
-    async def _digest_in_child(self, call: Call, body: bytes) -> bytes:
-        pipe = asyncio.subprocess.PIPE
-        # -P keeps the working directory off the import path. A session of its own spares the child a terminal's Ctrl-C.
-        command = (sys.executable, "-P", "-m", digest_child.__name__)
-        child = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, start_new_session=True
-        )
-        assert child.stdin and child.stdout
-        try:
-            child.stdin.write(pickle.dumps((self._key, call.body.encoding, call.capture_scope, call.endpoint)))
-            for start in range(0, len(body), _PIPE_CHUNK):
-                child.stdin.write(body[start : start + _PIPE_CHUNK])
-                await child.stdin.drain()
-            child.stdin.close()
-            output = await child.stdout.read()
-            await child.wait()
-        finally:
-            if child.returncode is None:
-                child.kill()
-        return output
 
     def _adopt(self, call: Call, reading: Reading) -> None:
         if call.analysis:
@@ -102,7 +76,7 @@ class Analyst:
     def _note_failure(self, call: Call, error: Exception) -> None:
         if isinstance(error, ConverseCountError):
             call.exchange.not_analysed = NOT_JUDGED
-        elif isinstance(error, digest_child.UNREADABLE):
+        elif isinstance(error, child.UNREADABLE):
             call.exchange.not_analysed = Trouble.BODY_UNREADABLE.value
             self._health.count(Trouble.BODY_UNREADABLE)
         else:

@@ -1,6 +1,8 @@
 """Sending a request upstream: once, or again after a 400 that policy has an answer to."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -14,9 +16,9 @@ from ..wire.errors import BINDING_BETA, classify
 from ..wire.values import label
 from . import headers
 from .analysis import ON_LOOP_BYTES
-from .bodies import LARGEST_MESSAGE
 from .call import Call, OwnAnswer
-from .compression import decompressed
+from .child import ON_THREAD_BYTES, Children
+from .compression import TooLargeError, decompressed
 from .destinations import Destinations
 from .response_copy import ResponseCopy
 from .steering import AS_SENT, Plan, Steering
@@ -32,8 +34,9 @@ class Answered(NamedTuple):
 
 
 class Attempts:
-    def __init__(self, destinations: Destinations, steering: Steering, health: Health) -> None:
+    def __init__(self, destinations: Destinations, steering: Steering, children: Children, health: Health) -> None:
         self.destinations, self._steering, self._health = destinations, steering, health
+        self._children = children
 
     async def answer(self, call: Call, target: str) -> Answered:
         # A body that was streamed through cannot be sent twice, so nothing is added that upstream might refuse.
@@ -107,18 +110,22 @@ class Attempts:
     async def _spliced(self, call: Call, body: bytes, forwarded: CIMultiDict[str]) -> bytes:
         """The body with the additions in it. One that came compressed goes on uncompressed."""
         exchange, encoding = call.exchange, call.body.encoding
-
-        def splice() -> bytes:
-            return with_additions(decompressed(body, encoding, LARGEST_MESSAGE), exchange.added, call.endpoint.dialect)
-
+        splice = partial(with_additions, additions=exchange.added, dialect=call.endpoint.dialect)
         try:
-            spliced = await asyncio.to_thread(splice) if encoding or len(body) > ON_LOOP_BYTES else splice()
+            is_brief = not encoding and len(body) <= ON_LOOP_BYTES
+            spliced = splice(body) if is_brief else await self._off_loop(splice, body, encoding)
         except Exception as error:
             self._health.report_bug(Trouble.ANALYSIS_FAILED, error)
             exchange.added, exchange.action = Additions(exchange.added.beta and not call.endpoint.beta_in_body), None
             return body
         forwarded.popall("content-encoding", None)
         return spliced
+
+    async def _off_loop(self, splice: Callable[[bytes], bytes], body: bytes, encoding: str) -> bytes:
+        try:
+            return await asyncio.to_thread(lambda: splice(decompressed(body, encoding, ON_THREAD_BYTES)))
+        except TooLargeError:
+            return await self._children.run(splice, body, encoding)
 
 
 async def _read_error(call: Call, response: UpstreamResponse) -> bytes:

@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..binding.reading import Reading
-from ..exchange import Exchange, Outcome
+from ..exchange import Exchange, Outcome, is_long
 from ..wire.batches import BatchCall
 from ..wire.endpoints import Endpoint
 from ..wire.errors import error_body
@@ -53,6 +53,9 @@ class Call:
 
     def end(self) -> None:
         self.recorded, self.exchange.duration_ms = True, self.elapsed_ms()
+
+    def is_quick_to_record(self) -> bool:
+        return not (self.analysis or is_long(self.exchange))
 
     async def analysed(self) -> None:
         if self.analysis:

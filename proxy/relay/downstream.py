@@ -48,7 +48,7 @@ async def relay_response(
         relayed[headers.ACTION_HEADER] = Action.RECOVERED.value
     stays_open = request.keep_alive and request.version >= HttpVersion11 and not closing
     is_whole = 0 < len(opening) <= _ONE_WRITE_BYTES and content.at_eof() and not _is_cut(call, upstream)
-    if is_whole and stays_open and not (call.analysis or request.protocol.writing_paused):
+    if is_whole and stays_open and call.is_quick_to_record() and not request.protocol.writing_paused:
         _close(call, broke=False)
         recorder.record_soon(call)  # which the event loop does first
         relayed[hdrs.CONTENT_LENGTH] = str(len(opening))
@@ -63,6 +63,8 @@ async def relay_response(
     if not opening and content.at_eof():  # the head is the last of it
         await _record(call, recorder, _is_cut(call, upstream))
     await response.prepare(request)
+    for written in (relayed, response.headers):  # a stream lasts long, and aiohttp keeps a connection's last response
+        written.clear()
     chunk, broke, forward = opening, False, _forwarder(request, copy)
     while True:
         ended = broke or content.at_eof()
@@ -116,10 +118,8 @@ async def flush(request: web.BaseRequest, response: web.StreamResponse) -> None:
 
 
 async def _record(call: Call, recorder: Recorder, broke: bool) -> None:
-    """This comes before the last of the response leaves, so whoever has read it has a row."""
     _close(call, broke)
-    await call.analysed()
-    recorder.record(call)
+    await recorder.record_first(call)
 
 
 def _close(call: Call, broke: bool) -> None:

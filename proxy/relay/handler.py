@@ -55,7 +55,6 @@ class Relay:
         way = self._route(request.method, request.rel_url.raw_path_qs)
         call = self._open(request, way)
         self.in_flight += 1
-        cause = None
         try:
             response = await self._relay(request, way, call)
         except OwnAnswer as raised:
@@ -65,13 +64,13 @@ class Relay:
             if not request.content.is_eof():  # the next request could be taken for the rest of this body
                 response.force_close()
             cause = answer.message if answer.outcome is Outcome.UNREACHABLE else None
-            await call.analysed()
+            await self._recorder.record_first(call, cause)
         except ConnectionError:
             response = web.Response(status=499)  # the client has left, and nobody will see this
         finally:
             if self.cutting_off and call.exchange.outcome is Outcome.CLIENT_ABORTED:
                 call.exchange.outcome = Outcome.TRUNCATED
-            self._recorder.record(call, cause)
+            self._recorder.record(call)
             self.in_flight -= 1
             if self.draining and not self.in_flight:
                 self._drained.set()

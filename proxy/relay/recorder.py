@@ -10,7 +10,7 @@ import structlog
 from ..binding.digests import Digester
 from ..binding.reading import RequestReader
 from ..binding.replies import reply_facts
-from ..exchange import Exchange, ReplyFacts
+from ..exchange import Exchange, ReplyFacts, encoded_in_steps
 from ..health import Health, Trouble
 from ..ledger.captures import scrubbed
 from ..ledger.journal import Journal
@@ -63,23 +63,28 @@ class Recorder:
         self._due: list[tuple[Call, str | None]] = []
         self._log = structlog.get_logger().bind()
 
-    def record(self, call: Call, cause: str | None = None) -> None:
+    def record(self, call: Call, cause: str | None = None) -> asyncio.Task[None] | None:
         """Record a call, once. This never waits, so it is safe in a handler that is being cancelled.
 
-        `cause` tells the log why upstream could not be reached.
+        `cause` tells the log why upstream could not be reached. Returns the task that goes on, if it is not done yet.
         """
         if call.recorded:
-            return
+            return None
         call.end()
-        if analysis := call.analysis:
-            self._waiting.add(analysis)
-            analysis.add_done_callback(self._waiting.discard)
-            analysis.add_done_callback(lambda _: self._write([(call, cause)]))
-        else:
+        if call.is_quick_to_record():
             self._write([(call, cause)])
+            return None
+        self._waiting.add(task := asyncio.create_task(self._write_beside(call, cause)))
+        task.add_done_callback(self._waiting.discard)
+        return task
+
+    async def record_first(self, call: Call, cause: str | None = None) -> None:
+        """This comes before the last of a response leaves, so whoever has read it has a row."""
+        if writing := self.record(call, cause):
+            await asyncio.shield(writing)
 
     def record_soon(self, call: Call) -> None:
-        """Record an analysed call on the event loop's next turn, in one write with the others that end in this one."""
+        """Record a quick call on the event loop's next turn, in one write with the others that end in this one."""
         call.end()
         if not self._due:
             asyncio.get_running_loop().call_soon(self._write_due)
@@ -92,15 +97,12 @@ class Recorder:
         except Exception as error:
             if len(exchanges) > 1:  # one bad record must not take the others with it
                 return False not in [*map(self.append, exchanges)]
-            if isinstance(error, OSError):
-                self._health.report(Trouble.JOURNAL_UNWRITABLE, cause=error.strerror or str(error))
-            else:
-                self._health.report_bug(Trouble.JOURNAL_UNWRITABLE, error)
+            self._note_unwritten(error)
             return False
         return True
 
     async def settle(self) -> None:
-        """Wait for the records of clients that left while their bodies were being digested."""
+        """Wait for the records of clients that left while their bodies were being digested or their records written."""
         self._write_due()
         if self._waiting:
             await asyncio.wait(self._waiting)
@@ -115,6 +117,26 @@ class Recorder:
             for call, _ in ended:
                 if call.reading:
                     self._reader.remember(call.reading)
+
+    async def _write_beside(self, call: Call, cause: str | None) -> None:
+        await call.analysed()
+        if call.is_quick_to_record():
+            self._write([(call, cause)])
+            return
+        exchange = self._complete(call, cause)
+        try:
+            await asyncio.to_thread(lambda: self._journal.append_long(encoded_in_steps(exchange)))
+        except Exception as error:
+            self._note_unwritten(error)
+        else:
+            if call.reading:
+                self._reader.remember(call.reading)
+
+    def _note_unwritten(self, error: Exception) -> None:
+        if isinstance(error, OSError):
+            self._health.report(Trouble.JOURNAL_UNWRITABLE, cause=error.strerror or str(error))
+        else:
+            self._health.report_bug(Trouble.JOURNAL_UNWRITABLE, error)
 
     def _complete(self, call: Call, cause: str | None) -> Exchange:
         call.body.release()

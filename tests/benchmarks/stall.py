@@ -1,14 +1,16 @@
-"""How long one very large request holds up other streams: `python -m tests.benchmarks.stall [SHAPE...]`.
+"""How long one very large request holds up other streams: `python -m tests.benchmarks.stall`.
 
 A stream gets an event every 5 ms while the large request is received, analysed, relayed and stored. The figure is the
 longest that any event took to cross the proxy. The same stream without the proxy shows the machine's own noise.
 """
 
+import argparse
 import asyncio
 import contextlib
 import gzip
 import http.client
 import json
+import statistics
 import sys
 import tempfile
 import threading
@@ -20,7 +22,8 @@ from yarl import URL
 
 from proxy.ledger import journal
 
-from ..harness import KEY, served
+from ..faults.postgres import own_postgres
+from ..harness import KEY, SECRET, served
 from ..wire.samples import BODY, MODEL, event, message, start
 from .workloads import dumps, prose, signature
 
@@ -48,9 +51,17 @@ def turns(size):
     return request([*messages, {"role": "user", "content": "Go on."}])
 
 
+def dense(size):
+    """One tool call whose input is a table, which is the slowest kind of JSON to scan."""
+    table = [{"id": row, "at": [1.5, 2.5], "note": 'a "b"\n'} for row in range(size // 49)]
+    call = {"type": "tool_use", "id": "toolu_1", "name": "plot", "input": {"rows": table}}
+    return request([{"role": "user", "content": "Plot it."}, {"role": "assistant", "content": [call]}])
+
+
 SHAPES = {
     "image": lambda: (image(SIZE), {}),
     "messages": lambda: (turns(SIZE), {}),
+    "table": lambda: (dense(SIZE), {}),
     "gzip": lambda: (gzip.compress(image(SIZE), 1), {"content-encoding": "gzip"}),
     "messages-15mb": lambda: (turns(15_000_000), {}),  # near the most that is digested without a child process
 }
@@ -109,9 +120,10 @@ def send_and_store(proxy, body, headers):
     assert not journal.waiting(position.parent)
 
 
-async def measure(upstream, binding, body, headers):
-    with tempfile.TemporaryDirectory() as folder:
-        async with served(upstream, Path(folder, "data"), "--binding", binding) as proxy:
+async def measure(upstream, binding, body, headers, on_postgres):
+    with tempfile.TemporaryDirectory() as folder, own_postgres() if on_postgres else contextlib.nullcontext() as server:
+        ledger = {"database": server.url, "env": {"THINKLEDGER_SECRET": SECRET}} if server else {}
+        async with served(upstream, Path(folder, "data"), "--binding", binding, **ledger) as proxy:
             done = threading.Event()
             delays = asyncio.gather(*(asyncio.to_thread(longest_delay_ms, url, done) for url in (proxy.url, upstream)))
             try:
@@ -125,20 +137,27 @@ async def measure(upstream, binding, body, headers):
     return through, direct
 
 
-def main(names):
-    worst = 0
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", action="append", choices=SHAPES)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server for the ledger")
+    options, worst = parser.parse_args(), 0
     with ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        print(f"{'shape':14} {'binding':11} {'sent MB':>8} {'stall ms':>9} {'noise ms':>9}")
-        for name in names or SHAPES:
+        url = f"http://127.0.0.1:{server.server_port}"
+        print(f"{'shape':14} {'binding':11} {'sent MB':>8} {'median ms':>10} {'worst ms':>9} {'noise ms':>9}")
+        for name in options.shape or SHAPES:
             body, headers = SHAPES[name]()
-            for binding in ("report", "drop_block"):
-                through, direct = asyncio.run(measure(f"http://127.0.0.1:{server.server_port}", binding, body, headers))
-                print(f"{name:14} {binding:11} {len(body) / 1e6:8.1f} {through:9} {direct:9}", flush=True)
-                worst = max(worst, through)
+            for binding in ("report", "drop_block", "recover"):
+                runs = [measure(url, binding, body, headers, options.postgres) for _ in range(options.rounds)]
+                through, direct = zip(*map(asyncio.run, runs), strict=True)
+                figures = f"{statistics.median(through):10.0f} {max(through):9} {max(direct):9}"
+                print(f"{name:14} {binding:11} {len(body) / 1e6:8.1f} {figures}", flush=True)
+                worst = max(worst, *through)
     if worst > LIMIT_MS:
         sys.exit(f"a stream stalled for more than {LIMIT_MS} ms")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

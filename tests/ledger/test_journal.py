@@ -73,3 +73,25 @@ def test_a_record_that_the_disk_cuts_short_is_overwritten_by_the_next(tmp_path):
     assert drain(journal) == LINES[:2]
     journal.close()
     assert drain(journal) == []
+
+
+def test_a_long_record_keeps_its_place_among_the_others(tmp_path):
+    journal = written(tmp_path, LINES[:2])
+    journal.append_long(LINES[2].rstrip())
+    journal.append(LINES[3])
+    journal.append_long(LINES[4].rstrip())
+    assert (waiting(tmp_path), drain(journal), waiting(tmp_path)) == (5, LINES, 0)
+    assert [file.name for file in tmp_path.iterdir()] == ["position"]
+
+
+def test_a_long_record_that_was_cut_off_leaves_nothing_behind(tmp_path, monkeypatch):
+    def killed(*_, **__):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(journal_module.Path, "rename", killed)
+        patch.setattr(journal_module.Path, "unlink", killed)
+        written(tmp_path, []).append_long(LINES[0])
+    [draft] = tmp_path.iterdir()
+    assert draft.stat().st_mode & 0o777 == 0o600
+    assert (drain(Journal(tmp_path)), list(tmp_path.iterdir())) == ([], [])

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from proxy.binding.reading import RequestReader
-from proxy.relay import analysis, recorder
+from proxy.relay import child, recorder
 from proxy.relay.attempts import Attempts
 from proxy.wire.reply import StreamReader
 
@@ -64,6 +64,18 @@ async def test_the_loop_a_thread_and_a_child_judge_alike(proxy, places, padding,
     assert row["causes"] == [{"cause": "system_rerendered", "at": "system.0"}]
 
 
+@pytest.mark.parametrize("compressed", [False, True], ids=["plain", "gzip"])
+@pytest.mark.parametrize("padding", [0, MB, 16 * MB], ids=["loop", "thread", "child"])
+async def test_the_loop_a_thread_and_a_child_add_alike(start_proxy, padding, compressed):
+    proxy = await start_proxy((api := Fixed()).handle, binding="drop_block")
+    template = b'{"model":"%s","thinking":{"type":"adaptive"%%s},"messages":[]%s}' % (MODEL.encode(), b" " * padding)
+    body, headers = template % b"", {"content-encoding": "gzip"} if compressed else {}
+    await proxy.post(gzip.compress(body, 1) if compressed else body, headers=headers)
+    [seen] = api.seen
+    is_exact = seen.body == template % b',"block_binding":{"prefix_mismatch_behavior":"drop_block"}'
+    assert is_exact and "content-encoding" not in seen.headers
+
+
 async def test_a_large_body_goes_upstream_while_it_is_digested_and_only_the_end_waits(start_proxy, digest_may_end):
     proxy = await start_proxy((api := Held()).handle)
     async with await soon(proxy.client.post(f"{proxy.url}/v1/messages", data=io.BytesIO(LARGE))) as response:
@@ -93,8 +105,8 @@ async def test_a_digested_body_gives_its_budget_back_while_its_stream_runs(start
 
 
 async def test_a_child_that_takes_too_long_costs_the_analysis_only(start_proxy, monkeypatch):
-    monkeypatch.setattr(analysis, "_CHILD_SECONDS", 0)
-    monkeypatch.setattr(analysis, "_ON_THREAD_BYTES", MB)
+    monkeypatch.setattr(child, "_SECONDS", 0)
+    monkeypatch.setattr(child, "ON_THREAD_BYTES", MB)
     proxy = await start_proxy(Fixed().handle)
     assert (await proxy.post(LARGE)).status == 200
     assert [(row["not_analysed"], row["thinking_tokens"]) for row in await proxy.rows()] == [("analysis_failed", 800)]
@@ -105,7 +117,7 @@ async def test_a_body_that_cannot_be_parsed_is_forwarded_and_its_response_record
         *(b"", b"not JSON", b"[]", b"null", BODY[:-1], BODY + b"x", b"\xef\xbb\xbf" + BODY, b'{"messages": 1}'),
         *map(saying, (b'"\\ud83d"', b'"\xff"', b"NaN", b"1e999", b"[" * 5000 + b"]" * 5000)),
         saying(b'[{"type":"tool_use","input":%s}]' % (b"[" * 300 + b"]" * 300)),
-        b"x" * (2 * MB),
+        *(b"x" * (2 * MB), b"x" * (17 * MB)),
     ]
     proxy = await start_proxy((api := Fixed()).handle)
     for body in bodies:

@@ -12,9 +12,7 @@ from ..binding.answers import Fate
 from ..binding.turn_findings import NEVER_RETURNED
 from ..exchange import Action
 from ..wire.routes import Kind
-from .schema import exchanges, incidents
-
-_CARRIES_THINKING = exchanges.c.thinking_sent + exchanges.c.redacted_sent > 0
+from .schema import carries_thinking, exchanges, incidents
 
 
 class Affected(NamedTuple):
@@ -77,7 +75,7 @@ def newly_cleared(connection: Connection, after: int, through: int) -> list[Affe
 def _is_cleared(seq: int) -> ColumnElement[bool]:
     """By this row, the client had sent thinking back after all, or the API had let through what was feared lost."""
     own, other = incidents.c, incidents.alias()
-    returned = exists().where(exchanges.c.conversation == own.conversation, exchanges.c.seq <= seq, _CARRIES_THINKING)
+    returned = exists().where(exchanges.c.conversation == own.conversation, exchanges.c.seq <= seq, carries_thinking())
     allowed = exists().where(_same_fault(other), other.c.fate == Fate.ALLOWED, other.c.first_seq <= seq)
     return ((own.cause == NEVER_RETURNED) & returned) | ((own.fate == Fate.UNCONFIRMED) & allowed)
 
@@ -150,7 +148,7 @@ def has_rejected(connection: Connection, service: str, kind: str, cause: str, si
 def replaying_conversations(connection: Connection, since: datetime) -> dict[str, int]:
     row = exchanges.c
     query = select(row.service, func.count(distinct(row.conversation))).group_by(row.service)
-    rows = connection.execute(query.where(row.started_at > since, _CARRIES_THINKING))
+    rows = connection.execute(query.where(row.started_at > since, carries_thinking()))
     return dict(rows.all())
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause, RowMapping, distin
 from ..binding.answers import Fate
 from ..binding.turn_findings import NEVER_RETURNED
 from ..wire.values import Json
-from .schema import exchanges, incident_blocks, incidents
+from .schema import carries_thinking, exchanges, incident_blocks, incidents
 
 _GROUP = ("service", "kind", "cause", "fate")
 CONFIRMED = (Fate.REJECTED, Fate.DROPPED, Fate.ALLOWED)
@@ -127,8 +127,7 @@ def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:
     says_more = other.c.fate.in_(CONFIRMED) | ((column.fate == Fate.COUNTED) & (other.c.fate == Fate.UNCONFIRMED))
     superseded = exists().where(*same_fault, *_in_period(other, wanted), says_more)
     # A client that has since sent thinking back in this conversation was only trimming.
-    carried = exchanges.c.thinking_sent + exchanges.c.redacted_sent > 0
-    returned = exists().where(exchanges.c.conversation == column.conversation, carried)
+    returned = exists().where(exchanges.c.conversation == column.conversation, carries_thinking())
     # Where every request but the first was hit, none sent any back. The index alone tells that, and no row is read.
     length = select(func.count()).where(exchanges.c.conversation == column.conversation).scalar_subquery()
     return [

@@ -13,6 +13,7 @@ from .alert_schema import alert_notices as notices
 
 _GIVE_UP_AFTER = timedelta(days=1)
 _KEEP_FOR = timedelta(days=30)
+_OTHER_NOTICES = notices.alias()
 _WAITING = notices.c.delivery == "waiting"
 
 
@@ -94,7 +95,7 @@ def latest(connection: Connection, limit: int) -> list[Json]:
 
 def _next_for(receiver: str) -> list[ColumnElement[bool]]:
     """Notices of one alert go in order, or a late page would reopen what was resolved."""
-    ahead = notices.alias().c
+    ahead = _OTHER_NOTICES.c
     behind_another = exists().where(
         ahead.delivery == "waiting",
         ahead.receiver == receiver,

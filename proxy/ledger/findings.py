@@ -14,6 +14,7 @@ from .schema import carries_thinking, exchanges, incident_blocks, incidents
 _GROUP = ("service", "kind", "cause", "fate")
 CONFIRMED = (Fate.REJECTED, Fate.DROPPED, Fate.ALLOWED)
 URGENCY = (Fate.REJECTED, Fate.DROPPED, Fate.UNCONFIRMED, Fate.NONE, Fate.ALLOWED, Fate.LATENT, Fate.COUNTED)
+_OTHER_INCIDENTS = incidents.alias()
 _PROVISIONAL = (Fate.UNCONFIRMED, Fate.COUNTED)
 _GROUPS_PER_QUERY = 500
 WIDE = 2000
@@ -121,7 +122,7 @@ def _selection(wanted: Filter) -> list[ColumnElement[bool]]:
 
 def _conditions(wanted: Filter) -> list[ColumnElement[bool]]:
     """The selected incidents, less those that a later request of their conversation overtook."""
-    column, other = incidents.c, incidents.alias()
+    column, other = incidents.c, _OTHER_INCIDENTS
     # A token count foresees a fault, a 529 leaves it unconfirmed, and the retry confirms it. That is one line.
     same_fault = [other.c[name] == column[name] for name in ("conversation", "service", "kind", "cause")]
     says_more = other.c.fate.in_(CONFIRMED) | ((column.fate == Fate.COUNTED) & (other.c.fate == Fate.UNCONFIRMED))

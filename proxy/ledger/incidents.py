@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from blake3 import blake3
-from sqlalchemy import bindparam, case, select
+from sqlalchemy import Insert, bindparam, case, select
 
 from ..binding.findings import Finding, Found
 from ..binding.records import DIGEST_SIZE
@@ -81,17 +82,22 @@ class Incidents:
     def flush(self) -> None:
         if not self._changed:
             return
-        connection, old = self._store.flushed(), _column
-        insert = upsert(connection, schema.incidents)
-        new = insert.excluded
-        ends = {
-            name: case((is_further, new[name]), else_=old[name])
-            for is_further, names in (
-                (new["first_at"] < old["first_at"], ("first_exchange", "first_at")),
-                (new["last_at"] >= old["last_at"], ("last_exchange", "last_at", "at")),
-            )
-            for name in names
-        }
-        changes = ends | {"requests": old["requests"] + new["requests"]}
-        connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=changes), [*self._changed.values()])
+        connection = self._store.flushed()
+        connection.execute(_folding_in(connection.dialect.name), [*self._changed.values()])
         self._changed = {}
+
+
+@cache
+def _folding_in(dialect: str) -> Insert:
+    insert = upsert(dialect, schema.incidents)
+    old, new = _column, insert.excluded
+    ends = {
+        name: case((is_further, new[name]), else_=old[name])
+        for is_further, names in (
+            (new["first_at"] < old["first_at"], ("first_exchange", "first_at")),
+            (new["last_at"] >= old["last_at"], ("last_exchange", "last_at", "at")),
+        )
+        for name in names
+    }
+    changes = ends | {"requests": old["requests"] + new["requests"]}
+    return insert.on_conflict_do_update(index_elements=["id"], set_=changes)

@@ -210,7 +210,7 @@ class Ingest:
 
     def _replace(self, table: Table, rows: list[Row], columns: list[str]) -> None:
         connection = self._store.flushed()
-        insert = upsert(connection, table)
+        insert = upsert(connection.dialect.name, table)
         changes = {name: insert.excluded[name] for name in columns}
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
 

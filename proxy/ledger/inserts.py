@@ -58,8 +58,8 @@ def _slots(dialect: Dialect, count: int) -> str:
     return "(" + ",".join(["?" if dialect.paramstyle == "qmark" else "%s"] * count) + ")"
 
 
-def upsert(connection: Connection, table: Table) -> "sqlite.Insert | postgresql.Insert":
+def upsert(dialect: str, table: Table) -> "sqlite.Insert | postgresql.Insert":
     """An insert that offers `on_conflict_do_update`, which both dialects spell alike."""
-    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")  # the other one stays unloaded
-    insert: sqlite.Insert | postgresql.Insert = dialect.insert(table)
+    module = import_module(f"sqlalchemy.dialects.{dialect}")  # the other one stays unloaded
+    insert: sqlite.Insert | postgresql.Insert = module.insert(table)
     return insert

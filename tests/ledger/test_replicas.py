@@ -9,7 +9,8 @@ import pytest
 from sqlalchemy import event
 
 from proxy.ledger import provisional, schema
-from proxy.ledger.alert_queries import last_seq, newly_affected
+from proxy.ledger.alert_queries import newly_affected
+from proxy.ledger.revisions import last_seq
 
 from ..conversation import Conversation
 from ..harness import SECRET, served

@@ -20,7 +20,8 @@ _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",  # a record leaves the journal once its transaction commits
     "secure_delete=ON",  # erased and expired data is overwritten
-    "cache_spill=4000",  # a batch keeps the pages that it changes, and between batches the cache is the default 2 MB
+    "cache_size=-500",  # the kernel has the pages too, and a batch reads few of the last one's
+    "cache_spill=4000",  # it keeps those that it changes, up to this many
     "wal_autocheckpoint=8000",  # keys are random, so a longer log copies the same pages fewer times
 )
 # libpq waits for minutes on a server that has vanished, and for ever on one that does not answer a connection.

@@ -87,8 +87,9 @@ def take_buffered(content: StreamReader) -> bytes:
     """All that has arrived, while reading is not paused. aiohttp would run its parser again, or raise ahead of it."""
     if not (buffer := getattr(content, "_buffer", None)):  # the reader of an empty body has none
         return b""
-    rest = b"".join(buffer)
-    buffer.clear()
+    rest = b"".join(buffer) if len(buffer) > 1 else buffer.pop()
+    if buffer:  # clearing a deque adds half a kilobyte to it for good
+        buffer.clear()
     content._size, content._cursor = 0, content.total_bytes
     if content._http_chunk_splits:
         content._http_chunk_splits.clear()

@@ -59,6 +59,10 @@ async def _agents(contender, name, connections):
     return sources, len(AGENT_TURNS) // share
 
 
+def rounds_of(workload, rounds):
+    return rounds * (3 if workload == "small" else 1)  # its rounds are the shortest
+
+
 async def cpu_ms(contender, mock, workload, name):
     mock.reply = "json" if workload == "small" else "stream"
     if workload == "agent":
@@ -91,7 +95,7 @@ async def cpu(peers, rounds, chosen=WORKLOADS):
     samples = Samples()
     async with arena(["thinkledger", "bare", *(PEERS if peers else ())], peers) as (mock, contenders):
         for workload in chosen:
-            for number in range(rounds * (3 if workload == "small" else 1)):  # its rounds are the shortest
+            for number in range(rounds_of(workload, rounds)):
                 for name, contender in contenders.items():
                     samples.add(name, workload, await cpu_ms(contender, mock, workload, f"{workload}{number}"))
         show("CPU per request, ms", medians := samples.medians())

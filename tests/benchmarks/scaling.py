@@ -4,7 +4,7 @@ import statistics
 
 from . import workloads
 from .contenders import PROXY_CORE, Contender, stage
-from .cpu import AGENT_TURNS, CONNECTIONS, arena, confirm, cpu_ms, drive, timed
+from .cpu import AGENT_TURNS, CONNECTIONS, arena, confirm, cpu_ms, drive, rounds_of, timed
 from .grown_ledger import grow
 from .tables import Samples, Target, show
 
@@ -56,12 +56,12 @@ async def ledger_size(_peers, rounds):
     """The run adds the same rows to both ledgers, so the larger starts at more than ten times the smaller."""
     samples, chosen = Samples(), ("small", "agent")
     async with stage() as (mock, home, stack):
-        proxies = [(await on_ledger(mock, home / str(rows), rows))[0] for rows in (_LEDGER_ROWS, 13 * _LEDGER_ROWS)]
+        proxies = [(await on_ledger(mock, home / str(rows), rows))[0] for rows in (_LEDGER_ROWS, 22 * _LEDGER_ROWS)]
         titles = [f"from {proxy.sent:,} rows" for proxy in proxies]
         for proxy in proxies:
             await stack.enter_async_context(proxy.running(PROXY_CORE))
-        for number in range(rounds):
-            for workload in chosen:
+        for workload in chosen:
+            for number in range(rounds_of(workload, rounds)):
                 for title, proxy in zip(titles, proxies, strict=True):
                     samples.add(title, workload, await cpu_ms(proxy, mock, workload, f"{workload}{number}"))
         rows = samples.medians()

@@ -22,6 +22,7 @@ _SQLITE_PRAGMAS = (
     "secure_delete=ON",  # erased and expired data is overwritten
     "cache_size=-500",  # the kernel has the pages too, and a batch reads few of the last one's
     "cache_spill=4000",  # it keeps those that it changes, up to this many
+    "temp_store=MEMORY",  # or else each statement's undo log goes to a file, in twice as many writes as the data
     "wal_autocheckpoint=8000",  # keys are random, so a longer log copies the same pages fewer times
 )
 # libpq waits for minutes on a server that has vanished, and for ever on one that does not answer a connection.

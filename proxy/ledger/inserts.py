@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 # SQLite gives up the GIL for every statement, and winning it back from the event loop costs more than a row does.
 # A few fixed sizes keep the prepared statements reusable. psycopg pipelines single rows by itself.
 _ROWS_PER_STATEMENT = {"sqlite": (64, 16, 4, 1), "postgresql": (1,)}
+# To be able to undo one statement, SQLite would copy each page that it changes. A failure undoes the whole transaction.
+_INSERT = {"sqlite": "INSERT OR FAIL", "postgresql": "INSERT"}
 _ON_CONFLICT = {"origins": "(signature) DO UPDATE SET record = excluded.record"}
 _ROWS_AT_ONCE = 256
+_KEYS_STEP = 16
 
 
 def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -41,17 +44,19 @@ def _insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, An
         end = len(rows) - (len(rows) - start) % size
         if groups := [flat[each * width : (each + size) * width] for each in range(start, end, size)]:
             target = f"{table.name} ({', '.join(names)})"
-            statement = f"INSERT INTO {target} VALUES {','.join([slots] * size)} ON CONFLICT {conflict}"
+            statement = f"{_INSERT[dialect.name]} INTO {target} VALUES {','.join([slots] * size)} ON CONFLICT {conflict}"
             connection.exec_driver_sql(statement, groups)
         start = end
 
 
-def already_stored(connection: Connection, column: Column[str], keys: tuple[str, ...]) -> Sequence[str]:
+def already_stored(connection: Connection, column: Column[str], keys: tuple[str, ...]) -> set[str]:
     """SQLAlchemy's own `IN` costs as much for each key as a tenth of a row."""
-    query = f"SELECT {column.name} FROM {column.table.name} WHERE {column.name} IN "
-    return (
-        connection.exec_driver_sql(query + _slots(connection.dialect, len(keys)), keys).scalars().all() if keys else ()
-    )
+    query, found = f"SELECT {column.name} FROM {column.table.name} WHERE {column.name} IN ", set[str]()
+    for start in range(0, len(keys), _ROWS_AT_ONCE):
+        lot = keys[start : start + _ROWS_AT_ONCE]
+        lot += lot[:1] * (-len(lot) % _KEYS_STEP)  # the driver keeps a prepared statement for each length
+        found.update(connection.exec_driver_sql(query + _slots(connection.dialect, len(lot)), lot).scalars())
+    return found
 
 
 def _slots(dialect: Dialect, count: int) -> str:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 _SEGMENT_BYTES = 16 << 20
 # A drained segment can hold captured content, so it does not stay open for long.
 _SEGMENT_SECONDS = 60
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 3 << 20
 _SUFFIX = ".jsonl"
 _DRAFT_SUFFIX = ".draft"
 # A segment's name is a time in nanoseconds. The leading zero leaves room for the names after it.

@@ -21,6 +21,9 @@ from .set_aside import without_content
 _SHORTEST_PAUSE_SECONDS = 0.02
 _PAUSE_PER_RECORD_SECONDS = 0.025
 _BUSY_PAUSE_SECONDS = 0.25
+# Past a thousand records a second, a still longer batch changes each page of the indexes once, and not several times.
+_FLOOD_PAUSE_PER_RECORD_SECONDS = 0.001
+_FLOOD_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 5.0
 _CHORE_SECONDS = 60.0
 _VALUE_OF_WRONG_TYPE = "42804"  # PostgreSQL classes it with faults of the statement
@@ -78,7 +81,7 @@ class Writer:
                 if self.fault:
                     structlog.get_logger().info("database_recovered", database=self._database.name)
                 self.fault = None
-                pause = min(_SHORTEST_PAUSE_SECONDS + written * _PAUSE_PER_RECORD_SECONDS, _BUSY_PAUSE_SECONDS)
+                pause = _pause_after(written)
             self.has_tried.set()
             if last_round:
                 self._database.close()
@@ -145,6 +148,11 @@ class Writer:
                 observer(stored)
             except Exception as error:
                 self._setup.health.report_bug(Trouble.ANALYSIS_FAILED, error)
+
+
+def _pause_after(records: int) -> float:
+    busy = min(_SHORTEST_PAUSE_SECONDS + records * _PAUSE_PER_RECORD_SECONDS, _BUSY_PAUSE_SECONDS)
+    return max(busy, min(records * _FLOOD_PAUSE_PER_RECORD_SECONDS, _FLOOD_PAUSE_SECONDS))
 
 
 def _is_outage(error: Exception) -> bool:

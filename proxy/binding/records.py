@@ -16,9 +16,6 @@ DIGEST_SIZE = 16
 class _Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Stored as an array, so fields may be added only at the end, with a default."""
 
-    def __post_init__(self) -> None:
-        """A decoder keeps the GIL until it calls Python, and the event loop would wait out a whole long history."""
-
 
 class Source(enum.IntEnum):
     INLINE = 0
@@ -45,6 +42,9 @@ class Block(_Record, frozen=True):
     """Tools that it names, which brings deferred ones into the prefix."""
     signed: bool = False
     """A compaction block made on demand, after which kept turns can stay valid."""
+
+    def __post_init__(self) -> None:
+        """A decoder keeps the GIL until it calls Python, and the event loop would wait out a whole long history."""
 
 
 class Thought(_Record, frozen=True):

@@ -34,10 +34,16 @@ class Body:
 
     async def hold(self, most: int) -> None:
         """Read the whole body into `held`. If it does not fit, what was read so far waits for `stream`."""
+        content = self._request.content
+        if content.is_eof() and content.total_bytes <= min(most, self._limit, self._budget.free):  # as most bodies are
+            self.held = take_buffered(content)
+            self._reserved = len(self.held)
+            self._budget.free -= self._reserved
+            return
         if not self._fits(self._request.content_length or 0, most):
             return
         # Bytes are charged as they arrive. Otherwise a few stalled uploads would leave no room for anybody.
-        while not self._request.content.at_eof():
+        while not content.at_eof():
             self._chunks.append(chunk := await self._read())
             if self.too_large or not self._fits(len(chunk), most):
                 return

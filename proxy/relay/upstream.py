@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import socket
-from functools import partial
+from functools import cached_property, partial
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp import AddrInfoType, hdrs
+from aiohttp.client_reqrep import ConnectionKey
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -20,6 +21,14 @@ from .upstream_protocol import UpstreamProtocol
 from .upstream_response import UPSTREAM_BROKE, Payload, UpstreamResponse
 
 _KEEPALIVE_SECONDS = 30
+
+
+class _Destination(aiohttp.ClientRequest):
+    """The connector takes where to connect as a request. This one is never sent, and no caller has a say in it."""
+
+    @cached_property
+    def connection_key(self) -> ConnectionKey:
+        return super().connection_key
 
 
 class Upstream:
@@ -39,8 +48,7 @@ class Upstream:
         # No limit: the default pool of 100 is a queue that nobody can see. The relay has a cap of its own.
         self._connector = aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=_kept_alive_socket)
         self._connector._factory = partial(UpstreamProtocol, loop=loop)  # type: ignore[assignment]
-        # The connector takes where to connect as a request. This one is never sent, and no caller has a say in it.
-        self._destination = aiohttp.ClientRequest("GET", self._url, proxy=self._proxy, loop=loop)
+        self._destination = _Destination("GET", self._url, proxy=self._proxy, loop=loop)
 
     async def close(self) -> None:
         await self._connector.close()

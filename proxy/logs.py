@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -74,6 +74,20 @@ def _without_quoted_line(record: logging.LogRecord) -> bool:
 def _json(_logger: Any, level: str, event: EventDict) -> str:
     event["level"], event["timestamp"] = level, datetime.now(UTC)
     return orjson.dumps(event, default=str, option=orjson.OPT_UTC_Z).decode()
+
+
+def frequent_log(event: str) -> Callable[[EventDict], object]:
+    """Logs one event's fields. In the server's own JSON log it goes round structlog, which costs more than the line."""
+    log = structlog.get_logger().bind()
+    if structlog.get_config()["processors"] != [_json]:
+        return lambda fields: log.info(event, **fields)
+    write = log._logger.info
+
+    def write_json(fields: EventDict) -> None:
+        fields["event"] = event
+        write(_json(None, "info", fields))
+
+    return write_json
 
 
 @contextlib.contextmanager

@@ -43,8 +43,8 @@ def _insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, An
     for size in _ROWS_PER_STATEMENT[dialect.name]:
         end = len(rows) - (len(rows) - start) % size
         if groups := [flat[each * width : (each + size) * width] for each in range(start, end, size)]:
-            target = f"{table.name} ({', '.join(names)})"
-            statement = f"{_INSERT[dialect.name]} INTO {target} VALUES {','.join([slots] * size)} ON CONFLICT {conflict}"
+            opening = f"{_INSERT[dialect.name]} INTO {table.name} ({', '.join(names)})"
+            statement = f"{opening} VALUES {','.join([slots] * size)} ON CONFLICT {conflict}"
             connection.exec_driver_sql(statement, groups)
         start = end
 

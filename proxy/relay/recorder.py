@@ -5,7 +5,6 @@ from collections.abc import Callable
 from itertools import starmap
 
 import msgspec
-import structlog
 
 from ..binding.digests import Digester
 from ..binding.reading import RequestReader
@@ -14,6 +13,7 @@ from ..exchange import Exchange, ReplyFacts, encoded_in_steps
 from ..health import Health, Trouble
 from ..ledger.captures import scrubbed
 from ..ledger.journal import Journal
+from ..logs import frequent_log
 from ..wire.errors import classify
 from ..wire.routes import Kind
 from ..wire.usage import Tokens, tokens
@@ -61,7 +61,7 @@ class Recorder:
         self._steering, self._health, self._observer = steering, health, observer
         self._waiting: set[asyncio.Task[None]] = set()
         self._due: list[tuple[Call, str | None]] = []
-        self._log = structlog.get_logger().bind()
+        self._log = frequent_log("exchange")
 
     def record(self, call: Call, cause: str | None = None) -> asyncio.Task[None] | None:
         """Record a call, once. This never waits, so it is safe in a handler that is being cancelled.
@@ -152,7 +152,7 @@ class Recorder:
         except Exception as error:
             self._health.report_bug(Trouble.ANALYSIS_FAILED, error)
         try:
-            self._log.info("exchange", **msgspec.to_builtins(_line(exchange, used, cause)))
+            self._log(msgspec.to_builtins(_line(exchange, used, cause)))
         except Exception:  # an embedding program's logger, which must not cost the rows of a whole group
             self._health.count(Trouble.LOG_LINE_DROPPED)
         return exchange

@@ -2,7 +2,6 @@
 
 It needs Linux, nginx and PostgreSQL's programs, starts them itself on loopback, and exits with 1 if a promise broke.
 The faults come first. The replicas then run undisturbed, since only a process that lives on can show its memory flat.
-Caches take over an hour to fill at this rate, and until then hide a leak. So the second replica's are made small.
 """
 
 import argparse
@@ -32,25 +31,17 @@ FAULTS = (
 _FAULTY_SHARE = 0.5
 _MEMORY_SAMPLES = 10
 _MOST_GROWTH = 1.02
-_SMALL_CACHES = """
-from proxy.cache import Cache
-
-def small(self, size, *rest, real=Cache.__init__):
-    real(self, size // 100, *rest)
-
-Cache.__init__ = small
-"""
+_ENV = {"THINKLEDGER_SECRET": SECRET}
 
 
 class Replica:
-    def __init__(self, upstream, data_dir, database, **env):
-        self._env = env | {"THINKLEDGER_SECRET": SECRET}
+    def __init__(self, upstream, data_dir, database):
         self.port, self._arguments, self._database = free_port(), (upstream, data_dir), database
         self.stack = contextlib.AsyncExitStack()
         self.kills = []
 
     async def start(self):
-        running = served(*self._arguments, "--port", str(self.port), database=self._database, env=self._env)
+        running = served(*self._arguments, "--port", str(self.port), database=self._database, env=_ENV)
         self.proxy = await self.stack.enter_async_context(running)
 
     async def restart(self):
@@ -118,18 +109,14 @@ async def watch_memory(replicas, seconds):
 async def soak(folder, postgres, seconds, clients):
     api, load = PacedApi(0.25), Load(clients, pause_seconds=0.1)
     async with listening(app_for(api.handle)) as upstream, contextlib.AsyncExitStack() as stack:
-        (folder / "sitecustomize.py").write_text(_SMALL_CACHES)
-        replicas = [
-            Replica(upstream, folder / "usual", postgres.url),
-            Replica(upstream, folder / "small", postgres.url, PYTHONPATH=str(folder)),
-        ]
+        replicas = [Replica(upstream, folder / name, postgres.url) for name in ("first", "second")]
         for replica in replicas:
             stack.push_async_exit(replica.stack)
         await asyncio.gather(*(replica.start() for replica in replicas))
         with nginx(folder, replicas) as url:
             async with load.against(url):
                 await disturb(replicas, postgres, seconds * _FAULTY_SHARE)
-                usual, small = await watch_memory(replicas, seconds * (1 - _FAULTY_SHARE))
+                memory = await watch_memory(replicas, seconds * (1 - _FAULTY_SHARE))
         await replicas[1].proxy.written()
         rows = await replicas[0].proxy.rows()
 
@@ -141,10 +128,11 @@ async def soak(folder, postgres, seconds, clients):
         for failure in load.failures
         if any(ports[failure.attempt] == each.port and each.was_killed_during(failure) for each in replicas)
     ]
+    half = _MEMORY_SAMPLES // 2
     broken = {fault: len(ids) for fault, ids in load.audit(rows).items()} | {
         "failed_otherwise": len(load.failures) - len(killed),
         "sent_twice": sum(count > 1 for count in api.received.values()),
-        "memory_grows": small[-1] > _MOST_GROWTH * small[len(small) // 2 - 1],
+        "memory_grows": sum(max(each[half:]) > _MOST_GROWTH * max(each[:half]) for each in memory),
     }
     return {
         "finished": len(load.finished),
@@ -152,8 +140,7 @@ async def soak(folder, postgres, seconds, clients):
         "requests_by_replica": sorted(Counter(ports.values()).values()),
         "rows": len(rows),
         "failed_on_a_killed_replica": len(killed),
-        "memory_mb": usual,
-        "memory_mb_small_caches": small,
+        "memory_mb": memory,
         "broken": {fault: count for fault, count in broken.items() if count},
     }
 

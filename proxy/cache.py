@@ -29,9 +29,7 @@ class Cache(Generic[K, V]):
         self._weigh = weigh
         self._young: dict[K, V] = {}
         self._old: dict[K, V] = {}
-        self._weight = 0
-        self.entries = 0
-        """Of the young generation."""
+        self._entries = self._weight = 0
         self.carried = False
         """Set when an entry of the old generation is asked for."""
 
@@ -43,21 +41,24 @@ class Cache(Generic[K, V]):
         return value
 
     def put(self, key: K, value: V, weight: int = 1) -> None:
-        if self.entries >= self._most_entries or self._weight >= self._most_weight:
+        if self._entries >= self._most_entries or self._weight >= self._most_weight:
             self.turn_over()
         self._young[key] = value
-        self.entries += 1
+        self._entries += 1
         self._weight += weight
 
     def discard(self, key: K) -> None:
         self._old.pop(key, None)
         self._young.pop(key, None)
 
+    def held(self) -> int:
+        return len(self._young) + len(self._old)
+
     def turn_over(self) -> None:
-        self._old, self._young, self.entries, self._weight = self._young, {}, 0, 0
+        self._old, self._young, self._entries, self._weight = self._young, {}, 0, 0
 
     def clear(self) -> None:
-        self._old, self._young, self.entries, self._weight = {}, {}, 0, 0
+        self._old, self._young, self._entries, self._weight = {}, {}, 0, 0
 
 
 class Ageing:
@@ -74,7 +75,7 @@ class Ageing:
         for cache in caches:
             if cache.carried:
                 cache.carried, self._ends_at = False, min(now + _QUIET_SECONDS, self._ends_by)
-        if now >= self._ends_at and sum(cache.entries for cache in caches) >= _FEW_ENTRIES:
+        if now >= self._ends_at and sum(cache.held() for cache in caches) >= _FEW_ENTRIES:
             self._ends_at, self._ends_by = now + _QUIET_SECONDS, now + _LONGEST_GENERATION_SECONDS
             for cache in caches:
                 cache.turn_over()

@@ -176,14 +176,15 @@ def is_long(exchange: Exchange) -> bool:
 def encoded_in_steps(exchange: Exchange) -> bytes:
     """For a thread. The encoder keeps the GIL until it calls Python, so it is made to call for each part."""
 
-    def steps(parts: list[Any] | None) -> Any:
-        return parts and [lambda part=part: part for part in parts]
+    def step(part: object) -> Any:
+        return lambda: part
 
-    replace, history = msgspec.structs.replace, exchange.history
+    replace, history, captured = msgspec.structs.replace, exchange.history, exchange.captured
     stepwise = replace(
         exchange,
-        history=history and replace(history, messages=steps(history.messages)),
-        batch_requests=steps(exchange.batch_requests),
+        history=history and replace(history, messages=[*map(step, history.messages)]),
+        batch_requests=exchange.batch_requests and [*map(step, exchange.batch_requests)],
+        captured=captured and {digest: step(content) for digest, content in captured.items()},
     )
     return msgspec.json.encode(stepwise, enc_hook=operator.call)
 

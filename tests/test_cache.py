@@ -1,6 +1,7 @@
 """What the caches keep, and what they let go."""
 
 import itertools
+from datetime import timedelta
 
 import orjson
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from proxy.binding.reading import RequestReader
 from proxy.cache import Ageing, Cache, conversation_cache
 
-from .ledger.fleet import Replica, new_ledger, table, traffic
+from .ledger.fleet import START, Replica, new_ledger, table, traffic
+from .simulator.chat import Chat
 
 
 def test_light_entries_get_none_of_the_room_that_heavy_ones_have():
@@ -67,6 +69,15 @@ def test_slow_conversations_stretch_a_generation_to_five_minutes_and_no_further(
     assert [now for now, _ in misses if now > 900] == []
 
 
+def test_a_burst_goes_though_nothing_follows_it():
+    cache, ageing = Cache(1_000_000), Ageing()
+    for number in range(50_000):
+        cache.put(number, True)
+    for now in (0, 60):
+        ageing.tick([cache], now)
+    assert cache.held() == 0
+
+
 def test_a_quiet_server_forgets_nothing():
     assert held_after(1900, 1, gaps=[1800]) == (1900, [])
 
@@ -82,11 +93,25 @@ def test_ageing_changes_no_conclusion(tmp_path, monkeypatch, seed):
             replica.write()
         tables = [table(ledger, each) for each in ("exchanges", "origins", "incidents", "incident_blocks", "totals")]
         ledger.close()
-        return tables, sum(cache.entries for cache in replica.ingest._store.caches)
+        return tables, sum(cache.held() for cache in replica.ingest._store.caches)
 
     expected, entries = concluded("kept")
     monkeypatch.setattr("proxy.cache._FEW_ENTRIES", 5)
     monkeypatch.setattr("proxy.cache._QUIET_SECONDS", 0)
     aged, fewer = concluded("aged")
     assert aged == expected
-    assert fewer < 10 < entries
+    assert fewer * 4 < entries
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_gateways_name_for_the_model_hides_no_finding_once_the_turn_is_forgotten(tmp_path, restarted):
+    replica, chat = Replica(ledger := new_ledger(None, tmp_path / "ledger")), Chat()
+    for turn in range(2):
+        answer = chat.ask().send()
+        answer.body["model"] = "gateway-name"
+        replica.record({**chat.fields, "messages": chat.messages}, answer, START + timedelta(seconds=turn))
+        replica.write()
+        chat.messages.append({"role": "assistant", "content": answer.body["content"][-1:]})
+        replica = Replica(ledger) if restarted else replica
+    assert [row["cause"] for row in table(ledger, "incidents")] == ["never_returned"]
+    ledger.close()

@@ -54,6 +54,9 @@ class Precedent(msgspec.Struct, gc=False):
     produced: tuple[bytes, ...]
     returns_thinking: bool
     """Some request of this conversation has carried thinking."""
+    served_model: str | None = None
+    """Of one that is read from the ledger, whose `model` is as the client named it."""
+    by_fallback: bool = False
 
 
 class Case(NamedTuple):

@@ -97,8 +97,8 @@ class Concluder:
                 result.history, result.sent = history, (history.thinking, history.redacted)
             else:
                 result.not_analysed = HISTORY_MISSING
-        model, account = self._model(exchange, by_fallback), self._account(exchange)
-        setting = Setting(model, account, exchange.caller.key, *head, exchange.platform)
+        model = self._model(exchange.model_id or exchange.request.model or "", exchange.reply.model, by_fallback)
+        setting = Setting(model, self._account(exchange), exchange.caller.key, *head, exchange.platform)
         if known := self._settings.get(setting):
             return known  # every origin keeps its setting alive, and most are equal
         self._settings.put(setting, setting)
@@ -122,13 +122,11 @@ class Concluder:
         result.verdict = verdicts.StoredVerdict(undecided={_THREAD_UNKNOWN: paths} if paths else {})
         return None
 
-    def _model(self, exchange: Exchange, by_fallback: bool) -> str:
+    def _model(self, asked: str, served: str | None, by_fallback: bool) -> str:
         """The model that had to read the history: the one asked for, unless that is only a name for another."""
         table = self._knowledge.table
-        asked = table.canonical(exchange.model_id or exchange.request.model or "")
-        if exchange.reply.model and (by_fallback or not table.knows(asked)):
-            return table.canonical(exchange.reply.model)
-        return asked
+        asked = table.canonical(asked)
+        return table.canonical(served) if served and (by_fallback or not table.knows(asked)) else asked
 
     def _account(self, exchange: Exchange) -> str | None:
         """One credential is always one account, so a response that names none takes the last one named."""
@@ -149,7 +147,7 @@ class Concluder:
         key = latest.exchange if latest else in_service(history.turn, exchange.caller.service)
         if precedent := self._store.precedent(key, exchange.started_at) if key else None:
             result.conversation, result.parent = precedent.conversation, precedent.exchange
-            precedent.model = self._knowledge.table.canonical(precedent.model)
+            precedent.model = self._model(precedent.model, precedent.served_model, precedent.by_fallback)
             return precedent
         summary = self._store.origins([history.prefix.compaction]) if history.prefix.compaction else []
         if origin := next(filter(None, reversed(summary + verdict.origins)), None):

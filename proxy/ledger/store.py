@@ -18,6 +18,7 @@ from ..binding.origins import Origin
 from ..binding.reading import RECENT
 from ..binding.records import DIGEST_SIZE, HistoryRecord, Message, System, Tools
 from ..cache import Cache, conversation_cache
+from ..wire.usage import served_by_fallback
 from . import schema
 from .columns import UtcTime
 from .inserts import insert_new
@@ -197,13 +198,15 @@ class Store:
         return Precedent(
             row.id,
             row.conversation,
-            row.served_model or row.model or "",
+            row.model or "",
             row.thinking_mode,
             row.thinking_budget,
             row.effort,
             bool(row.cache_read_tokens or row.cache_write_tokens),
             split_digests(row.produced),
             row.returns_thinking,
+            row.served_model,
+            "fallbacks" in row.details or served_by_fallback(row.usage),
         )
 
 

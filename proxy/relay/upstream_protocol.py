@@ -59,6 +59,7 @@ class UpstreamProtocol(ResponseHandler):
     def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
         """After a malformed chunk or a failed upload, aiohttp would leave the body's reader waiting."""
         super().set_exception(exc, *cause)
+        self.take_chunk = None
         if (body := self._payload) is not None and not body.is_eof() and not body.exception():
             body.set_exception(ClientPayloadError("the response broke off"))
 

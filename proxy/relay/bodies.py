@@ -7,6 +7,7 @@ from aiohttp import StreamReader, web
 
 LARGEST_MESSAGE = 160 << 20
 """Above the API's 128 MB, however it counts a megabyte."""
+SLICE_BYTES = 1 << 20
 _JOIN_ON_LOOP = 8 << 20
 
 
@@ -87,6 +88,12 @@ class Body:
             if self.too_large:
                 raise ValueError("the body is over the limit")  # upstream never sees its end
             yield chunk
+
+
+async def slices(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), SLICE_BYTES):
+        yield body[start : start + SLICE_BYTES]
+        await asyncio.sleep(0)  # a write that is taken whole gives no other stream a turn
 
 
 def take_buffered(content: StreamReader) -> bytes:

@@ -5,7 +5,7 @@ import pickle
 import sys
 from collections.abc import Callable
 
-from .bodies import LARGEST_MESSAGE
+from .bodies import LARGEST_MESSAGE, SLICE_BYTES, slices
 from .compression import decompressed
 
 UNREADABLE = (ValueError, TypeError, RecursionError)
@@ -13,7 +13,6 @@ UNREADABLE = (ValueError, TypeError, RecursionError)
 ON_THREAD_BYTES = 16 << 20
 _AT_ONCE = 2
 _SECONDS = 60
-_PIPE_CHUNK = 1 << 20
 _UNREADABLE_STATUS = 65
 
 
@@ -43,12 +42,11 @@ async def _through_child(order: bytes, body: bytes) -> tuple[int, list[bytes]]:
     assert child.stdin and child.stdout
     try:
         child.stdin.write(order)
-        for start in range(0, len(body), _PIPE_CHUNK):
-            child.stdin.write(body[start : start + _PIPE_CHUNK])
+        async for piece in slices(body):
+            child.stdin.write(piece)
             await child.stdin.drain()
-            await asyncio.sleep(0)  # a write that the pipe takes whole gives no other stream a turn
         child.stdin.close()
-        while chunk := await child.stdout.read(_PIPE_CHUNK):
+        while chunk := await child.stdout.read(SLICE_BYTES):
             output.append(chunk)
         return await child.wait(), output
     finally:

@@ -14,14 +14,13 @@ from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDict
 
-from .bodies import take_buffered
+from .bodies import SLICE_BYTES, slices, take_buffered
 from .headers import Headers
 from .upstream_protocol import UpstreamProtocol, lone_chunk
 from .whole_messages import send_soon
 
 Payload = bytes | AsyncIterator[bytes] | None
 UPSTREAM_BROKE = (ClientError, HttpProcessingError, TimeoutError)
-_ONE_WRITE_BYTES = 1 << 20
 
 
 class UpstreamResponse:
@@ -43,8 +42,8 @@ class UpstreamResponse:
         first_line = f"{method} {target} HTTP/1.1"
         if isinstance(payload, bytes):
             headers["content-length"] = str(len(payload))
-            if len(payload) > _ONE_WRITE_BYTES:
-                payload = _slices(payload)
+            if len(payload) > SLICE_BYTES:
+                payload = slices(payload)
         if payload is None or isinstance(payload, bytes):
             send_soon(protocol.transport, first_line, headers, payload or b"")
             protocol.start_timeout()
@@ -143,12 +142,6 @@ def _join_chunks(content: StreamReader) -> None:
         buffer.append(joined)
         if content._http_chunk_splits:
             content._http_chunk_splits.clear()
-
-
-async def _slices(body: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(body), _ONE_WRITE_BYTES):
-        yield body[start : start + _ONE_WRITE_BYTES]
-        await asyncio.sleep(0)  # a write that the socket takes whole gives no other stream a turn
 
 
 async def _upload(protocol: ResponseHandler, writer: StreamWriter, chunks: AsyncIterator[bytes], idle: float) -> bool:

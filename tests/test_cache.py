@@ -93,14 +93,14 @@ def test_ageing_changes_no_conclusion(tmp_path, monkeypatch, seed):
             replica.write()
         tables = [table(ledger, each) for each in ("exchanges", "origins", "incidents", "incident_blocks", "totals")]
         ledger.close()
-        return tables, sum(cache.held() for cache in replica.ingest._store.caches)
+        return tables, sum(cache._entries for cache in replica.ingest._store.caches)
 
     expected, entries = concluded("kept")
     monkeypatch.setattr("proxy.cache._FEW_ENTRIES", 5)
     monkeypatch.setattr("proxy.cache._QUIET_SECONDS", 0)
     aged, fewer = concluded("aged")
     assert aged == expected
-    assert fewer * 4 < entries
+    assert fewer < 10 < entries
 
 
 @pytest.mark.parametrize("restarted", [False, True])
